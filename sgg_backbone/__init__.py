@@ -1,0 +1,1 @@
+"""Scene graphs: data, models, metrics, training and drawing."""

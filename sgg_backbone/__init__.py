@@ -1,1 +1,5 @@
-"""Scene graphs: data, models, metrics, training and drawing."""
+"""Scene graphs with no quantum code: data, models, metrics and drawing."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

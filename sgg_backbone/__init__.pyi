@@ -1,0 +1,13 @@
+from .data import Dataset as Dataset
+from .data import Scenes as Scenes
+from .data import Vocabulary as Vocabulary
+from .data import load_dataset as load_dataset
+from .data import synthetic_dataset as synthetic_dataset
+from .drawing import draw_scene_graph as draw_scene_graph
+from .errors import DataError as DataError
+from .graphs import Prediction as Prediction
+from .graphs import SceneGraph as SceneGraph
+from .metrics import Evaluator as Evaluator
+from .models import CFEN as CFEN
+from .models import BiTreeLSTM as BiTreeLSTM
+from .models import FrequencyTable as FrequencyTable

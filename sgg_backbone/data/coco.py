@@ -1,0 +1,146 @@
+"""COCO with relations: ``rel_categories`` and ``rel_annotations`` beside the usual keys."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.records import (
+    Box,
+    Id,
+    ImageRecord,
+    Name,
+    files_by_split,
+    join_records,
+    numbering,
+    validated,
+)
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
+from sgg_backbone.errors import DataError, located
+
+FILE_NAME = "_annotations.coco.json"
+
+
+class _Category(TypedDict):
+    id: Id
+    name: Name
+
+
+class _Image(TypedDict):
+    id: Id
+    file_name: NotRequired[Name]
+    width: NotRequired[float | None]
+    height: NotRequired[float | None]
+
+
+class _Annotation(TypedDict):
+    id: Id
+    image_id: Id
+    category_id: Id
+    bbox: Box
+
+
+class _Relation(TypedDict):
+    image_id: NotRequired[Id]
+    subject_id: Id
+    object_id: Id
+    predicate_id: Id
+
+
+class _File(TypedDict):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+    rel_categories: list[_Category]
+    rel_annotations: list[_Relation]
+
+
+def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
+    """Read parsed COCO files, one a split. Their categories are joined by name, not by id."""
+    files = files_by_split(contents)
+    classes, predicates = {}, {}
+    for file in files.values():
+        with located(file):
+            # In place, so that a large file is not held twice.
+            contents[file] = content = validated(contents[file], _File)
+            classes[file] = _names(content["categories"], "categories")
+            predicates[file] = _names(content["rel_categories"], "rel_categories")
+    vocabulary = Vocabulary.from_names(
+        distinct_names(name for names in classes.values() for name in names.values()),
+        distinct_names(name for names in predicates.values() for name in names.values()),
+    )
+    splits = {}
+    for split, file in files.items():
+        with located(file):
+            label_of = numbering(classes[file], vocabulary.classes)
+            predicate_of = numbering(predicates[file], vocabulary.predicates)
+            splits[split] = _scenes(contents.pop(file), label_of, predicate_of, file.parent)
+    return Dataset(vocabulary, splits, str(source))
+
+
+def _names(categories: Sequence[_Category], key: str) -> dict[Id, str]:
+    """Return names by id, with numeric ids in rising order."""
+    names: dict[Id, str] = {}
+    for row, category in enumerate(categories):
+        if names.setdefault(category["id"], category["name"]) != category["name"]:
+            raise DataError(f"{key}[{row}] repeats the id {category['id']!r}.")
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+
+def _scenes(
+    content: _File, label_of: Mapping[Id, int], predicate_of: Mapping[Id, int], folder: Path
+) -> Scenes:
+    images = _images(content["images"], folder)
+    # Some tools count annotation ids anew in each image, so an id may have no single owner.
+    owners: dict[Id, Id | None] = {}
+    for row, box in enumerate(content["annotations"]):
+        image = images.get(box["image_id"])
+        if image is None:
+            raise _dangling(f"annotations[{row}]", box, "image_id", "images")
+        if box["category_id"] not in label_of:
+            raise _dangling(f"annotations[{row}]", box, "category_id", "categories")
+        if box["id"] in image.places:
+            raise DataError(f"annotations[{row}] repeats the id {box['id']!r}.")
+        x, y, width, height = box["bbox"]
+        image.add_box(box["id"], (x, y, x + width, y + height), label_of[box["category_id"]])
+        owners[box["id"]] = None if box["id"] in owners else box["image_id"]
+    for row, relation in enumerate(content["rel_annotations"]):
+        record = f"rel_annotations[{row}]"
+        owner = relation.get("image_id", owners.get(relation["subject_id"]))
+        if owner is None:
+            raise _dangling(record, relation, "subject_id", "annotations of exactly one image")
+        image = images.get(owner)
+        if image is None:
+            raise _dangling(record, relation, "image_id", "images")
+        subject, object_ = map(image.places.get, (relation["subject_id"], relation["object_id"]))
+        if subject is None or object_ is None:
+            key = "subject_id" if subject is None else "object_id"
+            raise _dangling(record, relation, key, f"annotations of image {image.name!r}")
+        if relation["predicate_id"] not in predicate_of:
+            raise _dangling(record, relation, "predicate_id", "rel_categories")
+        image.relations.append((subject, object_, predicate_of[relation["predicate_id"]]))
+    return join_records(list(images.values()))
+
+
+def _images(records: Sequence[_Image], folder: Path) -> dict[Id, ImageRecord]:
+    images: dict[Id, ImageRecord] = {}
+    for row, record in enumerate(records):
+        if record["id"] in images:
+            raise DataError(f"images[{row}] repeats the id {record['id']!r}.")
+        width, height = record.get("width"), record.get("height")
+        name = record.get("file_name", str(record["id"]))
+        images[record["id"]] = ImageRecord(name, (width, height) if width and height else None)
+    for place in (folder, folder / "images"):
+        paths = [place / image.name.replace("\\", "/") for image in images.values()]
+        if any(map(Path.is_file, paths)):
+            for image, path in zip(images.values(), paths, strict=True):
+                image.photo = path
+            break
+    return images
+
+
+def _dangling(record: str, fields: Mapping[str, Any], key: str, table: str) -> DataError:
+    return DataError(f"{record} has {key} {fields[key]!r}, which is not among the {table}.")

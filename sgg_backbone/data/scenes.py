@@ -1,0 +1,238 @@
+"""One split of a data set, as flat arrays with offsets."""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
+from sgg_backbone.errors import DataError
+from sgg_backbone.graphs import MAX_BOXES, SceneGraph, check_annotations, check_boxes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scenes:
+    """The annotations of I images, with B boxes and R relations in all.
+
+    Attributes:
+        boxes: ``[B, 4]`` float32, ``(x1, y1, x2, y2)``.
+        labels: ``[B]``, from 1.
+        box_offsets: ``[I + 1]``; image ``i`` has rows ``box_offsets[i]:box_offsets[i + 1]``.
+        relations: ``[R, 3]`` rows of (subject, object, predicate); boxes count within the image.
+        relation_offsets: ``[I + 1]``.
+        sizes: ``[I, 2]`` float32, width and height in the boxes' coordinates. A row given as NaN
+            is unknown, and becomes the extent of the image's boxes.
+        names: One for each image.
+        photos: Where each image's photo should be, or ``None`` for data without photos. A photo's
+            pixels are the boxes' coordinates times ``max(photo.size) / max(size)``.
+        features: ``[B, D]``, an array or a memory map, or ``None``.
+    """
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    box_offsets: np.ndarray
+    relations: np.ndarray
+    relation_offsets: np.ndarray
+    sizes: np.ndarray
+    names: tuple[str, ...]
+    photos: tuple[Path, ...] | None = None
+    features: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        boxes = as_floats(self.boxes, "boxes", (None, 4), np.float32)
+        relations = as_integers(self.relations, "relations", (None, 3))
+        vars(self).update(
+            names=tuple(self.names),
+            boxes=boxes,
+            labels=as_integers(self.labels, "labels", (len(boxes),)),
+            box_offsets=self._as_offsets("box_offsets", len(boxes)),
+            relations=relations,
+            relation_offsets=self._as_offsets("relation_offsets", len(relations)),
+        )
+        counts = self.box_counts
+        refuse(
+            counts > MAX_BOXES,
+            lambda i: f"image {self.names[i]!r} has {counts[i]} boxes; the limit is {MAX_BOXES}.",
+        )
+        check_boxes(boxes, self.describe_box)
+        limits = np.repeat(counts, self.relation_counts)
+        check_annotations(self.labels, relations, limits, self.describe_box, self.describe_relation)
+        if self.photos is not None and len(self.photos) != len(self):
+            raise DataError(f"{len(self)} images need as many photos, not {len(self.photos)}.")
+        vars(self).update(sizes=self._as_sizes(), features=self._as_features())
+
+    @classmethod
+    def from_graphs(
+        cls,
+        graphs: Iterable[SceneGraph],
+        sizes: Any = None,
+        features: Any = None,
+        *,
+        names: Sequence[str] | None = None,
+        photos: Sequence[str | Path] | None = None,
+    ) -> "Scenes":
+        """Join the graphs of single images.
+
+        Args:
+            graphs: One for each image.
+            sizes: ``[I, 2]`` widths and heights; by default the photos' or the boxes' extent.
+            features: One ``[B, D]`` array, or a list with an ``[n, D]`` array for each image.
+            names: By default the images' numbers.
+            photos: A path for each image.
+        """
+        graphs = list(graphs)
+        names = [str(i) for i in range(len(graphs))] if names is None else list(map(str, names))
+        for kind, given in (("names", names), ("photos", photos)):
+            if given is not None and len(given) != len(graphs):
+                raise DataError(f"{len(graphs)} graphs need as many {kind}, not {len(given)}.")
+        paths = None if photos is None else tuple(map(Path, photos))
+        if sizes is None:
+            sizes = list(map(photo_size, paths)) if paths else np.full((len(graphs), 2), np.nan)
+        if isinstance(features, list | tuple):
+            features = _join_features(features, graphs, names)
+        return cls(
+            boxes=np.concatenate([np.empty((0, 4), np.float32), *(g.boxes for g in graphs)]),
+            labels=np.concatenate([np.empty(0, np.int64), *(g.labels for g in graphs)]),
+            box_offsets=offsets_of([len(g.boxes) for g in graphs]),
+            relations=np.concatenate([np.empty((0, 3), np.int64), *(g.relations for g in graphs)]),
+            relation_offsets=offsets_of([len(g.relations) for g in graphs]),
+            sizes=sizes,
+            names=tuple(names),
+            photos=paths,
+            features=features,
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> SceneGraph:
+        image = range(len(self))[operator.index(index)]
+        boxes = slice(*self.box_offsets[image : image + 2])
+        relations = slice(*self.relation_offsets[image : image + 2])
+        return SceneGraph(self.boxes[boxes], self.labels[boxes], self.relations[relations])
+
+    def __iter__(self) -> Iterator[SceneGraph]:
+        return (self[image] for image in range(len(self)))
+
+    def __repr__(self) -> str:
+        boxes, relations = len(self.boxes), len(self.relations)
+        return f"Scenes({len(self)} images, {boxes} boxes, {relations} relations)"
+
+    @property
+    def box_counts(self) -> np.ndarray:
+        """``[I]``: the number of boxes in each image."""
+        return np.diff(self.box_offsets)
+
+    @property
+    def relation_counts(self) -> np.ndarray:
+        """``[I]``: the number of relations in each image."""
+        return np.diff(self.relation_offsets)
+
+    def select(self, indices: Any) -> "Scenes":
+        """Return the images that an index array, a mask or a slice picks, in that order."""
+        images = np.arange(len(self))[indices].reshape(-1)
+        box_counts, relation_counts = self.box_counts[images], self.relation_counts[images]
+        boxes = ranges(self.box_offsets[images], box_counts)
+        return Scenes(
+            boxes=self.boxes[boxes],
+            labels=self.labels[boxes],
+            box_offsets=offsets_of(box_counts),
+            relations=self.relations[ranges(self.relation_offsets[images], relation_counts)],
+            relation_offsets=offsets_of(relation_counts),
+            sizes=self.sizes[images],
+            names=tuple(self.names[i] for i in images.tolist()),
+            photos=None if self.photos is None else tuple(self.photos[i] for i in images.tolist()),
+            features=None if self.features is None else np.asarray(self.features[boxes]),
+        )
+
+    def relation_boxes(self) -> np.ndarray:
+        """Return ``[R, 2]``: each relation's subject and object as rows of ``boxes``."""
+        starts = np.repeat(self.box_offsets[:-1], self.relation_counts)
+        return self.relations[:, :2] + starts[:, None]
+
+    def triplet_counts(self) -> np.ndarray:
+        """Return sorted rows of (subject class, predicate, object class, count)."""
+        subjects, objects = self.labels[self.relation_boxes()].T
+        triplets = np.stack([subjects, self.relations[:, 2], objects])
+        shape = tuple(triplets.max(1, initial=0) + 1)
+        keys, counts = np.unique(np.ravel_multi_index(tuple(triplets), shape), return_counts=True)
+        return np.column_stack([*np.unravel_index(keys, shape), counts])
+
+    def describe_box(self, row: int) -> str:
+        """Name a row of ``boxes`` by its image, for a message."""
+        return self._describe("box", self.box_offsets, row)
+
+    def describe_relation(self, row: int) -> str:
+        """Name a row of ``relations`` by its image, for a message."""
+        return self._describe("relation", self.relation_offsets, row)
+
+    def _describe(self, kind: str, offsets: np.ndarray, row: int) -> str:
+        image = np.searchsorted(offsets, row, side="right") - 1
+        return f"image {self.names[image]!r}, {kind} {row - offsets[image]}"
+
+    def _as_offsets(self, name: str, total: int) -> np.ndarray:
+        offsets = as_integers(getattr(self, name), name, (len(self) + 1,))
+        if offsets[0] != 0 or offsets[-1] != total or (offsets[1:] < offsets[:-1]).any():
+            raise DataError(f"{name} must rise from 0 to {total}, but is {offsets}.")
+        return offsets
+
+    def _as_sizes(self) -> np.ndarray:
+        sizes = as_floats(self.sizes, "sizes", (len(self), 2), np.float32)
+        unknown = np.isnan(sizes).any(1, keepdims=True)
+        if unknown.any():
+            sizes = np.where(unknown, box_extents(self.boxes, self.box_offsets), sizes)
+        refuse(
+            (sizes <= 0) | np.isinf(sizes),
+            lambda i: (
+                f"image {self.names[i]!r} needs a positive size, but has {sizes[i].tolist()}."
+            ),
+        )
+        return sizes
+
+    def _as_features(self) -> np.ndarray | None:
+        if self.features is None:
+            return None
+        features = as_floats(self.features, "features", (len(self.boxes), None))
+        # A memory map may not fit in memory; its rows are checked when they are selected.
+        if not isinstance(features, np.memmap):
+            refuse(
+                ~np.isfinite(features),
+                lambda i: f"{self.describe_box(i)} has features that are not finite.",
+            )
+        return features
+
+
+def box_extents(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return ``[I, 2]``: the largest x and y of each image's boxes, and at least 1."""
+    extents = np.ones((len(offsets) - 1, 2), np.float32)
+    filled = np.diff(offsets) > 0
+    extents[filled] = np.maximum.reduceat(boxes[:, 2:], offsets[:-1][filled]).clip(1)
+    return extents
+
+
+def photo_size(path: Path) -> tuple[float, float]:
+    """Return the width and height in a photo's header, or NaNs where there is none to read."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as photo:
+            return photo.size
+    except (OSError, ValueError, Image.DecompressionBombError):
+        # Annotations are of use without photos; whatever needs the pixels names the fault.
+        return np.nan, np.nan
+
+
+def _join_features(
+    features: Sequence[Any], graphs: Sequence[SceneGraph], names: Sequence[str]
+) -> np.ndarray | None:
+    if len(features) != len(graphs):
+        raise DataError(f"{len(graphs)} graphs need as many feature arrays, not {len(features)}.")
+    parts: list[np.ndarray] = []
+    for part, graph, name in zip(features, graphs, names, strict=True):
+        shape = (len(graph.boxes), parts[0].shape[1] if parts else None)
+        if len(array := as_floats(part, f"The features of image {name!r}", shape)):
+            parts.append(array)
+    return np.concatenate(parts) if parts else None

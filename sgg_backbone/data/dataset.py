@@ -85,8 +85,8 @@ class Dataset:
         ):
             if missing := [names[i] for i in np.flatnonzero(indices == 0)[1:]]:
                 raise DataError(
-                    f"{self.source} does not match the run's vocabulary, which lacks {len(missing)} "
-                    f"of its {len(names) - 1} {kind}, such as {', '.join(map(repr, missing[:5]))}. "
+                    f"{self.source} does not match the run's vocabulary, which lacks "
+                    f"{len(missing)} of its {kind}, such as {', '.join(map(repr, missing[:5]))}. "
                     "Use data with the run's names, or train on this data."
                 )
         splits = {

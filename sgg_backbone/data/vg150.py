@@ -176,7 +176,7 @@ def _with_photos(scenes: Scenes, file: Path) -> Scenes:
     if len(listing) != len(scenes):
         raise DataError(
             f"{file} lists {listed} images, but the HDF5 file has {len(scenes)} rows, so photos "
-            "cannot be lined up with them. Use the matching list, or remove it to go without photos."
+            "cannot be lined up with them. Use the matching list, or remove this one."
         )
     names = [f"{id_}.jpg" for id_ in listing]
     photos = photo_paths(file.parent, names)

@@ -1,0 +1,150 @@
+"""Running totals of recall over a stream of images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sgg_backbone.arrays import as_integers, refuse
+from sgg_backbone.errors import DataError
+from sgg_backbone.graphs import Prediction, SceneGraph
+from sgg_backbone.metrics.matching import annotated_pair_ranks, standard_ranks
+
+PROTOCOLS = ("standard", "annotated-pairs")
+
+# Recall is kept for groups of annotations: all of them, each predicate's, and the zero-shot ones.
+_ALL, _PREDICATES, _ZERO_SHOT = 0, slice(1, -1), -1
+
+
+class Evaluator:
+    """Recall (R), mean recall (mR), their harmonic mean (F) and zero-shot recall (zR) at K.
+
+    One evaluator serves PredCls, SGCls and SGDet, and keeps no predictions.
+
+    Args:
+        num_predicates: Without background.
+        zero_shot_triplets: Rows of (subject class, predicate, object class) to measure zR on.
+        seen_triplets: Instead, the training triplets: zR is measured on all others.
+        ks: How many of an image's best triplets count.
+        protocol: ``"standard"`` ranks every pair, averages over images, and counts a predicate
+            with no annotation as 0 in mR. ``"annotated-pairs"`` is QPredSGG's: it ranks the scores
+            of annotated pairs as given, with no graph constraint, pools hits over images, and
+            averages over the predicates present.
+    """
+
+    def __init__(
+        self,
+        num_predicates: int,
+        zero_shot_triplets: Any = None,
+        seen_triplets: Any = None,
+        ks: Sequence[int] = (20, 50, 100),
+        protocol: str = "standard",
+    ) -> None:
+        if protocol not in PROTOCOLS:
+            raise ValueError(f"protocol must be one of {PROTOCOLS}, but is {protocol!r}.")
+        if zero_shot_triplets is not None and seen_triplets is not None:
+            raise ValueError("Give zero_shot_triplets or seen_triplets, not both.")
+        self.ks = tuple(np.unique(as_integers(ks, "ks", (None,))).tolist())
+        if num_predicates < 1 or min(self.ks, default=0) < 1:
+            raise ValueError(
+                f"num_predicates and each of ks must be 1 or more, but are {num_predicates}, {ks}."
+            )
+        self.num_predicates = num_predicates
+        self.protocol = protocol
+        self._lists_seen = seen_triplets is not None
+        self._listed = (
+            self._triplet_set(seen_triplets, "seen_triplets")
+            if self._lists_seen
+            else self._triplet_set(zero_shot_triplets, "zero_shot_triplets")
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all images."""
+        self._hits = np.zeros((2, len(self.ks), self.num_predicates + 2))
+        self._totals = np.zeros(self.num_predicates + 2)
+
+    def update(self, prediction: Prediction, truth: SceneGraph) -> None:
+        """Add one image. With no annotated relation it does not count; with no pair it scores 0."""
+        self._check(prediction, truth)
+        if not len(truth.relations):
+            return
+        groups = self._groups(truth)
+        if self.protocol == "standard":
+            ranks = standard_ranks(prediction, truth, self.ks[-1])
+            groups /= np.maximum(groups.sum(0), 1)  # An image weighs 1 in each group that it has.
+        else:
+            ranks = annotated_pair_ranks(prediction, truth, self.ks[-1])
+        self._hits += (ranks[:, None] < np.array(self.ks)[:, None]) @ groups
+        self._totals += groups.sum(0)
+
+    def compute(self) -> dict[str, Any]:
+        """Return ``"protocol"``, and fractions under ``"R@K"``, ``"mR@K"``, ``"F@K"``, ``"zR@K"``.
+
+        Keys with ``"ng-"`` in front have no graph constraint. The zR keys are left out unless some
+        annotation was zero-shot.
+        """
+        result: dict[str, Any] = {"protocol": self.protocol}
+        for prefix, recalls in zip(("", "ng-"), self._recalls(), strict=True):
+            plain, each = recalls[:, _ALL], recalls[:, _PREDICATES]
+            standard = self.protocol == "standard"
+            mean = np.nan_to_num(each).mean(1) if standard else np.nanmean(each, 1)
+            harmonic = 2 * plain * mean / np.where(plain + mean > 0, plain + mean, 1)
+            metrics = {"R": plain, "mR": mean, "F": harmonic}
+            if self._totals[_ZERO_SHOT]:
+                metrics["zR"] = recalls[:, _ZERO_SHOT]
+            for name, values in metrics.items():
+                for k, value in zip(self.ks, values.tolist(), strict=True):
+                    result[f"{prefix}{name}@{k}"] = value
+        return result
+
+    def per_predicate(self, k: int = 100, graph_constraint: bool = True) -> dict[int, float]:
+        """Return the recall at ``k`` of each predicate that has been annotated."""
+        if k not in self.ks:
+            raise ValueError(f"k must be one of this evaluator's ks, {self.ks}, but is {k}.")
+        recalls = self._recalls()[0 if graph_constraint else 1, self.ks.index(k), _PREDICATES]
+        return {i: value for i, value in enumerate(recalls.tolist(), 1) if not np.isnan(value)}
+
+    def _recalls(self) -> np.ndarray:
+        """Return ``[constraint or not, K, group]``, with NaN for an empty group."""
+        if not self._totals[_ALL]:
+            raise DataError("Recall needs an image with an annotated relation, but there was none.")
+        return np.minimum(self._hits / np.where(self._totals > 0, self._totals, np.nan), 1)
+
+    def _groups(self, truth: SceneGraph) -> np.ndarray:
+        """Return ``[annotation, group]``: 1 where the annotation belongs to the group."""
+        subjects, objects = truth.labels[truth.relations[:, :2]].T.tolist()
+        predicates = truth.relations[:, 2]
+        groups = np.zeros((len(predicates), len(self._totals)))
+        groups[:, _ALL] = 1
+        groups[np.arange(len(predicates)), predicates] = 1
+        triplets = zip(subjects, predicates.tolist(), objects, strict=True)
+        groups[:, _ZERO_SHOT] = [(t in self._listed) != self._lists_seen for t in triplets]
+        return groups
+
+    def _check(self, prediction: Prediction, truth: SceneGraph) -> None:
+        if not isinstance(prediction, Prediction) or not isinstance(truth, SceneGraph):
+            found = f"a {type(prediction).__name__} and a {type(truth).__name__}"
+            raise TypeError(f"update takes a Prediction and a SceneGraph, but got {found}.")
+        rows, columns = prediction.predicate_scores.shape
+        if rows and columns != self.num_predicates + 1:
+            raise DataError(
+                f"{self.num_predicates} predicates and background need {self.num_predicates + 1} "
+                f"columns of predicate_scores, but there are {columns}."
+            )
+        if (largest := truth.relations[:, 2].max(initial=0)) > self.num_predicates:
+            raise DataError(
+                f"An annotation has predicate {largest}, but num_predicates is {self.num_predicates}."
+            )
+
+    def _triplet_set(self, triplets: Any, name: str) -> frozenset[tuple[int, ...]]:
+        listed = list(triplets) if isinstance(triplets, set | frozenset) else triplets
+        rows = as_integers([] if listed is None else listed, name, (None, 3))
+        refuse(
+            (rows < 1).any(1) | (rows[:, 1] > self.num_predicates),
+            lambda i: (
+                f"{name}[{i}] is {rows[i].tolist()}, but rows are (subject class, predicate, object "
+                f"class), counted from 1, and there are {self.num_predicates} predicates."
+            ),
+        )
+        return frozenset(map(tuple, rows.tolist()))

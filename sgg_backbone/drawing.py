@@ -19,13 +19,13 @@ from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import Prediction, RankedTriplets
 from sgg_backbone.layout import CELL, grid_layout
 
-MAX_TRIPLETS = 100
+MAX_TRIPLETS = 50
 
 _COLOURS = [colormaps["tab20"](i)[:3] for i in (*range(0, 20, 2), *range(1, 20, 2))]
 _ZERO_SHOT_COLOUR = "#b0007a"
 _PANEL = np.array([6.4, 5.6])  # The room for the photo, in inches, as are the lengths below.
 _MARGIN = 0.3
-_TAG_HEIGHT, _TAG_LETTER = 0.19, 0.075
+_TAG_HEIGHT, _TAG_LETTER = 0.19, 0.066
 _PHOTO_PIXELS = 1600
 
 
@@ -43,7 +43,7 @@ def draw_scene_graph(
     Args:
         prediction: What to draw. With no pairs, its first boxes are drawn alone.
         vocabulary: The names of its labels and predicates.
-        top_k: How many triplets to show, 100 at most.
+        top_k: How many triplets to show, 50 at most.
         photo: A file, a Pillow image or an array, drawn as its raw pixels lie.
         size: Width and height in the boxes' coordinates; by default the photo's or the boxes'.
         zero_shot: Rows of (subject class, predicate, object class) to mark with a star.

@@ -1,5 +1,13 @@
 from .dataset import Dataset as Dataset
+from .export import write_coco as write_coco
+from .hub import download_dataset as download_dataset
+from .inspection import inspect_dataset as inspect_dataset
+from .inspection import plot_long_tail as plot_long_tail
 from .loading import load_dataset as load_dataset
+from .loading import load_vocabulary as load_vocabulary
+from .reshaping import most_frequent as most_frequent
+from .reshaping import resplit as resplit
+from .reshaping import restrict as restrict
 from .scenes import Scenes as Scenes
 from .synthetic import synthetic_dataset as synthetic_dataset
 from .vocabulary import Vocabulary as Vocabulary

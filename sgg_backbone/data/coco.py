@@ -1,5 +1,6 @@
 """COCO with relations: ``rel_categories`` and ``rel_annotations`` beside the usual keys."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NotRequired
@@ -135,7 +136,7 @@ def _images(records: Sequence[_Image], folder: Path) -> dict[Id, ImageRecord]:
         images[record["id"]] = ImageRecord(name, (width, height) if width and height else None)
     for place in (folder, folder / "images"):
         paths = [place / image.name.replace("\\", "/") for image in images.values()]
-        if any(map(Path.is_file, paths)):
+        if any(map(os.path.isfile, paths)):
             for image, path in zip(images.values(), paths, strict=True):
                 image.photo = path
             break

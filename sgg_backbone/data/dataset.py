@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,15 @@ VALIDATION_SHARE = 0.1
 MAX_VALIDATION_IMAGES = 5000
 
 
+class Omission(NamedTuple):
+    """Records that a split's files hold, but that cannot be part of any scene."""
+
+    split: str
+    kind: Literal["boxes", "relations"]
+    number: int
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Splits that share a vocabulary.
@@ -23,11 +33,15 @@ class Dataset:
         vocabulary: The names of the labels and predicates.
         splits: Any of ``"train"``, ``"val"`` and ``"test"``.
         source: What messages call the data: its path, if it was read from one.
+        has_boxes: False where the files have no boxes, and placeholders stand in for them.
+        omissions: What the reader had to leave out.
     """
 
     vocabulary: Vocabulary
     splits: dict[str, Scenes]
     source: str = "The data set"
+    has_boxes: bool = True
+    omissions: tuple[Omission, ...] = ()
 
     def __post_init__(self) -> None:
         with located(self.source):

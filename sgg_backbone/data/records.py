@@ -1,8 +1,9 @@
 """What the readers of record-by-record files share."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -34,10 +35,13 @@ _SPLIT_WORDS = {
 }
 
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
 def validated(content: Any, schema: type[T]) -> T:
     """Return parsed JSON as ``schema``, or name the first record that does not fit it."""
     try:
-        return TypeAdapter(schema).validate_python(content)
+        return _adapter(schema).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
         record = "".join(f"[{part!r}]" for part in first["loc"]) or "the top level"
@@ -45,20 +49,23 @@ def validated(content: Any, schema: type[T]) -> T:
         raise DataError(f"at {record}: {first['msg']}{found}.") from None
 
 
-def split_named(*names: str) -> str | None:
-    """Return the split that the first telling file or folder name mentions."""
-    for name in names:
-        words = re.findall("[a-z]+", name.lower())
-        if splits := [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]:
-            return splits[-1]
-    return None
+def split_named(name: str) -> str | None:
+    """Return the last split that a file's name mentions."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+
+
+def folder_split(folder: Path) -> str | None:
+    """Return the split of a folder such as ``Train`` or ``val2017``, but not ``test-project``."""
+    name = folder.absolute().name.lower()
+    return _SPLIT_WORDS.get(re.sub(r"[-_ ]?(\d+|set|split|images)$", "", name))
 
 
 def files_by_split(files: Iterable[Path]) -> dict[str, Path]:
     """Tell each file's split from its own name or its folder's; with no hint, it is training."""
     found: dict[str, Path] = {}
     for file in files:
-        split = split_named(file.stem, file.absolute().parent.name) or "train"
+        split = split_named(file.stem) or folder_split(file.parent) or "train"
         if found.setdefault(split, file) != file:
             raise DataError(
                 f"{found[split]} and {file} would both be the {split} split. "
@@ -70,6 +77,11 @@ def files_by_split(files: Iterable[Path]) -> dict[str, Path]:
 def visible(folder: Path) -> list[Path]:
     """List a folder, without the hidden files that editors and archivers leave."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def named(paths: Iterable[Path], pattern: str) -> list[Path]:
+    """Return the paths whose names match a regular expression, in whatever letter case."""
+    return [path for path in paths if re.fullmatch(pattern, path.name, re.IGNORECASE)]
 
 
 def child(folder: Path, *names: str) -> Path | None:

@@ -8,8 +8,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
-from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset
-from sgg_backbone.data.records import Name, child, validated, visible
+from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
+from sgg_backbone.data.records import Name, child, named, validated, visible
 from sgg_backbone.data.scenes import Scenes, box_extents, photo_size
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
 from sgg_backbone.errors import DataError, located
@@ -19,6 +19,8 @@ LONG_SIDE = 1024
 CORRUPT_IDS = (1592, 1722, 4616, 4617)
 """Photos that the official ``image_data.json`` lists and the HDF5 file has no row for."""
 PHOTO_FOLDERS = ("VG_100K", "VG_100K_2")
+DICTIONARY_NAME = r".*dict.*\.json"
+STORE_NAME = r".*sgg.*\.h5"
 
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
 _TABLES = ("split", "boxes_1024", "labels", "relationships", "predicates", *_RANGES)
@@ -38,8 +40,9 @@ class _Listing(TypedDict):
 def read_vg150(file: Path) -> Dataset:
     """Read the HDF5 file, with its dictionary and, if present, ``image_data.json`` and photos."""
     with located(file):
-        scenes, codes = _scenes(_tables(file))
-    vocabulary = _vocabulary(_dictionary_beside(file))
+        tables = _tables(file)
+        scenes, codes = _scenes(tables)
+    vocabulary = read_dictionary(_dictionary_beside(file))
     if listing := child(file.parent, "image_data.json"):
         scenes = _with_photos(scenes, listing)
     related = np.flatnonzero((codes == 0) & (scenes.relation_counts > 0))
@@ -47,7 +50,13 @@ def read_vg150(file: Path) -> Dataset:
     if not (codes == 1).any() and len(related) >= 2 * MAX_VALIDATION_IMAGES:
         codes[related[:MAX_VALIDATION_IMAGES]] = 1
     splits = {SPLITS[code]: scenes.select(codes == code) for code in np.unique(codes)}
-    return Dataset(vocabulary, splits, str(file))
+    # An excerpt may be cut in the middle of an image. Its spare rows count with the last split.
+    last, reason = SPLITS[codes[-1]], "belong to no image"
+    omissions = (
+        Omission(last, "boxes", len(tables["labels"]) - len(scenes.labels), reason),
+        Omission(last, "relations", len(tables["predicates"]) - len(scenes.relations), reason),
+    )
+    return Dataset(vocabulary, splits, str(file), omissions=tuple(o for o in omissions if o.number))
 
 
 def image_listing(file: Path) -> dict[int, tuple[float, float]]:
@@ -72,10 +81,9 @@ def photo_paths(folder: Path, names: list[str]) -> tuple[Path, ...] | None:
 def _tables(file: Path) -> dict[str, np.ndarray]:
     try:
         with h5py.File(file, "r") as store:
-            tables = {key: _table(store, key) for key in _TABLES}
+            return {key: _table(store, key) for key in _TABLES}
     except (OSError, KeyError, RuntimeError, TypeError) as error:
         raise DataError(f"not an HDF5 file, or cut off: {error}") from None
-    return tables
 
 
 def _table(store: h5py.File, key: str) -> np.ndarray:
@@ -90,6 +98,8 @@ def _table(store: h5py.File, key: str) -> np.ndarray:
 def _scenes(tables: dict[str, np.ndarray]) -> tuple[Scenes, np.ndarray]:
     """Return all images as one split, and the split code of each."""
     codes = as_integers(tables["split"], "split", (None,))
+    if not len(codes):
+        raise DataError("the file holds no images.")
     refuse(
         (codes < 0) | (codes > 2),
         lambda i: f"split[{i}] is {codes[i]}, not 0 (train), 1 (val) or 2 (test).",
@@ -139,7 +149,7 @@ def _dictionary_beside(file: Path) -> Path:
         file.parent, f"{stem}-dicts.json", stem.replace("sgg", "sgg-dicts") + ".json"
     ):
         return exact
-    found = [p for p in visible(file.parent) if p.with_name(p.name.lower()).match("*dict*.json")]
+    found = named(visible(file.parent), DICTIONARY_NAME)
     if len(found) != 1:
         raise DataError(
             f"{file} needs one dictionary beside it, but there are {len(found)}. "
@@ -148,7 +158,8 @@ def _dictionary_beside(file: Path) -> Path:
     return found[0]
 
 
-def _vocabulary(file: Path) -> Vocabulary:
+def read_dictionary(file: Path) -> Vocabulary:
+    """Read ``VG-SGG-dicts.json``."""
     content = read_json(file)
     with located(file):
         dictionary = validated(content, _Dictionary)

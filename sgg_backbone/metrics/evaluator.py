@@ -134,7 +134,7 @@ class Evaluator:
             )
         if (largest := truth.relations[:, 2].max(initial=0)) > self.num_predicates:
             raise DataError(
-                f"An annotation has predicate {largest}, but num_predicates is {self.num_predicates}."
+                f"Predicate {largest} is annotated, but num_predicates is {self.num_predicates}."
             )
 
     def _triplet_set(self, triplets: Any, name: str) -> frozenset[tuple[int, ...]]:
@@ -143,8 +143,8 @@ class Evaluator:
         refuse(
             (rows < 1).any(1) | (rows[:, 1] > self.num_predicates),
             lambda i: (
-                f"{name}[{i}] is {rows[i].tolist()}, but rows are (subject class, predicate, object "
-                f"class), counted from 1, and there are {self.num_predicates} predicates."
+                f"{name}[{i}] is {rows[i].tolist()}, but rows are (subject class, predicate, "
+                f"object class), counted from 1, with {self.num_predicates} predicates."
             ),
         )
         return frozenset(map(tuple, rows.tolist()))

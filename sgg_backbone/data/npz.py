@@ -1,0 +1,97 @@
+"""QPredSGG's features: one ``.npz`` file an image, with no boxes."""
+
+import tempfile
+import zipfile
+import zlib
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from sgg_backbone.arrays import as_floats, as_integers, refuse
+from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.records import child, folder_split, named, visible
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.vg150 import DICTIONARY_NAME, STORE_NAME, read_dictionary, read_vg150
+from sgg_backbone.data.vocabulary import Vocabulary
+from sgg_backbone.errors import DataError, located
+from sgg_backbone.graphs import SceneGraph
+
+MAX_UNNAMED = 10_000
+"""The largest label or predicate in files that come with no dictionary."""
+
+_KEYS = ("features", "obj_labels", "rel_pairs", "rel_labels")
+
+
+def read_npz(files: list[Path], source: Path) -> Dataset:
+    """Read the files; names and splits come from VG150's files in the folder or its parent."""
+    folder = (source if source.is_dir() else source.parent).absolute()
+    neighbours = visible(folder) + visible(folder.parent)
+    listed = _listed_splits(neighbours)
+    groups = defaultdict(list)
+    for file in files:
+        split = folder_split(file.parent) or listed.get(file.stem)
+        if listed and not split:
+            raise DataError(f"{file} is named after no image_id of image_data.json.")
+        groups[split or "train"].append(file)
+    splits = {split: _scenes(group) for split, group in groups.items()}
+    dictionaries = named(named(neighbours, DICTIONARY_NAME), ".*sgg.*")
+    vocabulary = read_dictionary(dictionaries[0]) if dictionaries else _numbered(splits, source)
+    return Dataset(vocabulary, splits, str(source), has_boxes=False)
+
+
+def _listed_splits(neighbours: list[Path]) -> dict[str, str]:
+    stores = named(neighbours, STORE_NAME)
+    if not stores or not child(stores[0].parent, "image_data.json"):
+        return {}
+    splits = read_vg150(stores[0]).splits
+    return {name.removesuffix(".jpg"): split for split in splits for name in splits[split].names}
+
+
+def _scenes(files: list[Path]) -> Scenes:
+    graphs, width = [], None
+    # All of VG150's features take 4.5 GB, so they are mapped from a file.
+    with tempfile.TemporaryFile() as store:
+        for file in files:
+            with located(file):
+                graph, features = _image(file, width)
+            graphs.append(graph)
+            if len(features):
+                width = features.shape[1]
+                store.write(features.tobytes())
+        store.flush()
+        mapped = np.memmap(store, np.float32, "r").reshape(-1, width) if width else None
+    return Scenes.from_graphs(graphs, features=mapped, names=[file.stem for file in files])
+
+
+def _image(file: Path, width: int | None) -> tuple[SceneGraph, np.ndarray]:
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            arrays = {key: np.asarray(archive[key]) for key in _KEYS if key in archive}
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"not an .npz file of plain arrays, or cut off: {error}") from None
+    if missing := [key for key in _KEYS if key not in arrays]:
+        raise DataError(f"needs the arrays {', '.join(_KEYS)}, but lacks {', '.join(missing)}.")
+    labels = as_integers(arrays["obj_labels"], "obj_labels", (None,))
+    features = as_floats(arrays["features"], "features", (len(labels), width), np.float32)
+    refuse(~np.isfinite(features), lambda i: f"the features of box {i} are not finite.")
+    pairs = as_integers(arrays["rel_pairs"], "rel_pairs", (None, 2))
+    predicates = as_integers(arrays["rel_labels"], "rel_labels", (len(pairs),))
+    # Placeholders that do not overlap, so that matching by overlap is matching by index.
+    boxes = np.arange(len(labels))[:, None] * (4, 0, 4, 0) + (0, 0, 2, 2)
+    relations = np.column_stack([pairs, predicates])[predicates != 0]
+    return SceneGraph(boxes, labels, relations), features
+
+
+def _numbered(splits: dict[str, Scenes], source: Path) -> Vocabulary:
+    classes = max(scenes.labels.max(initial=0) for scenes in splits.values())
+    predicates = max(scenes.relations[:, 2].max(initial=0) for scenes in splits.values())
+    if max(classes, predicates) > MAX_UNNAMED:
+        raise DataError(
+            f"{source}: with no dictionary, labels and predicates may reach {MAX_UNNAMED}, "
+            f"but they reach {classes} and {predicates}."
+        )
+    return Vocabulary.from_names(
+        (f"class {i + 1}" for i in range(classes)),
+        (f"predicate {i + 1}" for i in range(predicates)),
+    )

@@ -1,0 +1,101 @@
+"""Cutting a data set's vocabulary, and splitting its images anew."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from sgg_backbone.arrays import offsets_of
+from sgg_backbone.data.dataset import SPLITS, Dataset, shuffled_by_name
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.vocabulary import Vocabulary
+from sgg_backbone.errors import DataError
+
+
+def most_frequent(
+    dataset: Dataset, num_classes: int | None = None, num_predicates: int | None = None
+) -> Vocabulary:
+    """Return the commonest classes, and the commonest predicates between those classes.
+
+    They are counted in the training split, or in all splits if there is none. ``None`` keeps all.
+    """
+    splits = [dataset.splits["train"]] if "train" in dataset.splits else dataset.splits.values()
+    vocabulary = dataset.vocabulary
+    classes = _commonest(
+        np.concatenate([s.labels for s in splits]), vocabulary.classes, num_classes
+    )
+    between = [
+        s.relations[np.isin(s.labels, classes)[s.relation_boxes()].all(1), 2] for s in splits
+    ]
+    predicates = _commonest(np.concatenate(between), vocabulary.predicates, num_predicates)
+    return Vocabulary.from_names(
+        (vocabulary.classes[i] for i in classes), (vocabulary.predicates[i] for i in predicates)
+    )
+
+
+def restrict(dataset: Dataset, vocabulary: Vocabulary) -> Dataset:
+    """Return the data in ``vocabulary``, without the boxes and relations that it cannot name."""
+    classes, predicates = dataset.vocabulary.indices_in(vocabulary)
+    splits = {name: _restrict(s, classes, predicates) for name, s in dataset.splits.items()}
+    if not any(len(scenes.relations) for scenes in splits.values()):
+        raise DataError(f"{dataset.source} has no relation that the given vocabulary can name.")
+    return replace(dataset, vocabulary=vocabulary, splits=splits, omissions=())
+
+
+def resplit(dataset: Dataset, shares: Sequence[float] = (70, 10, 20), seed: int = 0) -> Dataset:
+    """Pool all images and deal them into train, val and test, by their names and the seed alone."""
+    weights = np.array(shares, float)
+    if weights.shape != (3,) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+        raise ValueError(f"Three shares (train, val, test) of 0 or more are needed, not {shares}.")
+    scenes = _pool(list(dataset.splits.values()))
+    order = shuffled_by_name(list(scenes.names), seed)
+    cuts = np.round(weights.cumsum() / weights.sum() * len(scenes)).astype(int)
+    splits = {}
+    for name, weight, part in zip(SPLITS, weights, np.split(order, cuts[:2]), strict=True):
+        if weight and not len(part):
+            raise DataError(f"{dataset.source}: {len(scenes)} images leave none for {name}.")
+        if weight:
+            splits[name] = scenes.select(np.sort(part))
+    return replace(dataset, splits=splits, omissions=())
+
+
+def _commonest(indices: np.ndarray, names: Sequence[str], number: int | None) -> np.ndarray:
+    if number is not None and number < 1:
+        raise ValueError(f"At least 1 class and 1 predicate must be kept, not {number}.")
+    counts = np.bincount(indices, minlength=len(names))[1:]
+    return np.sort(np.lexsort((names[1:], -counts))[:number]) + 1
+
+
+def _restrict(scenes: Scenes, classes: np.ndarray, predicates: np.ndarray) -> Scenes:
+    labels, named = classes[scenes.labels], predicates[scenes.relations[:, 2]]
+    kept, ends = labels > 0, scenes.relation_boxes()
+    related = kept[ends].all(1) & (named > 0)
+    new_rows = offsets_of(kept)
+    box_offsets = new_rows[scenes.box_offsets]
+    local = new_rows[ends] - np.repeat(box_offsets[:-1], scenes.relation_counts)[:, None]
+    return replace(
+        scenes,
+        boxes=scenes.boxes[kept],
+        labels=labels[kept],
+        box_offsets=box_offsets,
+        relations=np.column_stack([local, named])[related],
+        relation_offsets=offsets_of(related)[scenes.relation_offsets],
+        features=None if scenes.features is None else scenes.features[kept],
+    )
+
+
+def _pool(parts: list[Scenes]) -> Scenes:
+    features = [part.features for part in parts if part.features is not None]
+    photos = (photo for part in parts for photo in part.photos or map(Path, part.names))
+    return Scenes(
+        boxes=np.concatenate([part.boxes for part in parts]),
+        labels=np.concatenate([part.labels for part in parts]),
+        box_offsets=offsets_of(np.concatenate([part.box_counts for part in parts])),
+        relations=np.concatenate([part.relations for part in parts]),
+        relation_offsets=offsets_of(np.concatenate([part.relation_counts for part in parts])),
+        sizes=np.concatenate([part.sizes for part in parts]),
+        names=tuple(name for part in parts for name in part.names),
+        photos=tuple(photos) if any(part.photos for part in parts) else None,
+        features=np.concatenate(features) if features else None,
+    )

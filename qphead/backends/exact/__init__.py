@@ -1,0 +1,7 @@
+"""Exact simulation: a Qiskit circuit compiled once into batched torch operations."""
+
+from qphead.backends.exact.backend import ExactBackend
+from qphead.backends.exact.memory import check_fits
+from qphead.backends.exact.simulator import Simulator
+
+__all__ = ["ExactBackend", "Simulator", "check_fits"]

@@ -1,0 +1,181 @@
+"""Lower a Qiskit circuit to three kinds of operation, up to a global phase."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import HGate, SXGate, UnitaryGate, XGate
+from qiskit.transpiler import TranspilerError
+
+from qphead.backends.exact.angles import Angle, Variable, parse_angle
+from qphead.backends.exact.linear import parity_signs
+
+
+@dataclass(eq=False)
+class Fixed:
+    """A constant matrix that is not diagonal; ``qubits[0]`` is the lowest bit of its index."""
+
+    qubits: tuple[int, ...]
+    matrix: np.ndarray
+    per_sample = False
+
+
+@dataclass(eq=False)
+class Flip:
+    """X on the last of ``qubits``, controlled by the other if there are two."""
+
+    qubits: tuple[int, ...]
+    per_sample = False
+
+
+@dataclass(eq=False)
+class Phase:
+    """exp(−i · angle / 2 · Z⊗…⊗Z) on ``qubits``. Every parameter ends up in one of these."""
+
+    qubits: tuple[int, ...]
+    angle: Angle
+
+    @cached_property
+    def per_sample(self) -> bool:
+        return "inputs" in self.angle.kinds
+
+
+Operation = Fixed | Flip | Phase
+
+# For each gate: the Paulis that it turns about, and each one's share of its angle.
+_ROTATIONS = {
+    **{f"r{axes}": {axes: 1.0} for axes in ("x", "y", "z", "xx", "yy", "zz", "zx")},
+    **{f"cr{axis}": {f"i{axis}": 0.5, f"z{axis}": -0.5} for axis in "xyz"},
+    "p": {"z": 1.0},
+    "cp": {"zi": 0.5, "iz": 0.5, "zz": -0.5},
+}
+_TO_Z = {"x": HGate().to_matrix(), "y": SXGate().to_matrix()}
+_X = XGate().to_matrix()
+_NATIVE = [
+    *_ROTATIONS,
+    *("x", "cx", "swap", "id", "y", "z", "h", "s", "sdg", "t", "tdg", "sx", "sxdg", "u"),
+    *("cz", "cy", "ch", "ecr", "iswap", "ccx", "ccz", "cswap", "unitary"),
+]
+# Entries smaller than this are rounding errors of double precision.
+_ZERO = 1e-15
+
+
+def lower(circuit: QuantumCircuit, variables: Mapping[str, Variable]) -> list[Operation]:
+    """Return the operations of a unitary circuit; ``variables`` is keyed by parameter name."""
+    operations = _walk(circuit, range(circuit.num_qubits), variables)
+    return _cancel_inverses(list(operations))
+
+
+def without_final_phases(operations: Sequence[Operation], mixed: set[int]) -> list[Operation]:
+    """Drop the phases that cannot change a Z measurement of the qubits outside ``mixed``."""
+    kept, mixed = [], set(mixed)
+    for operation in reversed(operations):
+        if isinstance(operation, Fixed) or mixed.intersection(operation.qubits):
+            if not isinstance(operation, Phase):
+                mixed.update(operation.qubits)
+        elif isinstance(operation, Phase):
+            continue
+        kept.append(operation)
+    return kept[::-1]
+
+
+def _walk(
+    circuit: QuantumCircuit, wires: Sequence[int], variables: Mapping[str, Variable]
+) -> Iterator[Operation]:
+    if not set(circuit.count_ops()) <= set(_NATIVE):
+        circuit = _transpiled(circuit)
+    wire_of = dict(zip(circuit.qubits, wires, strict=True))
+    for instruction in circuit.data:
+        qubits = tuple(wire_of[qubit] for qubit in instruction.qubits)
+        if instruction.is_standard_gate():
+            yield from _standard_gate(instruction, qubits, variables)
+        elif isinstance(instruction.operation, UnitaryGate):
+            yield from _constant(qubits, instruction.operation.to_matrix())
+        elif instruction.operation.definition is None:
+            raise ValueError(f"The gate {instruction.name!r} has no definition to simulate.")
+        else:  # The user's own gate, under the name of a standard one.
+            yield from _walk(instruction.operation.definition, qubits, variables)
+
+
+def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
+    try:
+        return transpile(
+            circuit, basis_gates=_NATIVE, optimization_level=0, qubits_initially_zero=False
+        )
+    except TranspilerError as error:
+        raise ValueError(
+            f"The circuit has a gate with no definition to simulate: {error}"
+        ) from None
+
+
+def _standard_gate(
+    gate: CircuitInstruction, qubits: tuple[int, ...], variables: Mapping[str, Variable]
+) -> Iterator[Operation]:
+    angles = [parse_angle(value, variables) for value in gate.params]
+    if gate.name in ("x", "cx"):
+        yield Flip(qubits)
+    elif gate.name == "swap":
+        yield from (Flip(qubits), Flip(qubits[::-1]), Flip(qubits))
+    elif gate.name == "u":
+        for axis, angle in zip("zyz", (angles[2], angles[0], angles[1]), strict=True):
+            yield from _rotation(qubits, {axis: 1.0}, angle)
+    elif angles:
+        yield from _rotation(qubits, _ROTATIONS[gate.name], angles[0])
+    else:
+        yield from _constant(qubits, gate.matrix)
+
+
+def _rotation(
+    qubits: tuple[int, ...], shares: Mapping[str, float], angle: Angle
+) -> Iterator[Operation]:
+    """Write a rotation as a change of basis, phases, and the change back."""
+    changes = {
+        qubit: _TO_Z[axis]
+        for axes in shares
+        for qubit, axis in zip(qubits, axes, strict=True)
+        if axis in _TO_Z
+    }
+    yield from (Fixed((qubit,), matrix) for qubit, matrix in changes.items())
+    for axes, share in shares.items():
+        turned = tuple(qubit for qubit, axis in zip(qubits, axes, strict=True) if axis != "i")
+        yield Phase(turned, angle * share)
+    yield from (Fixed((qubit,), matrix.conj().T) for qubit, matrix in changes.items())
+
+
+def _constant(qubits: tuple[int, ...], matrix: np.ndarray) -> Iterator[Operation]:
+    diagonal = np.diagonal(matrix)
+    if len(qubits) > 3 or np.abs(matrix - np.diag(diagonal)).max() > _ZERO:
+        yield Fixed(qubits, matrix)
+        return
+    size = len(diagonal)
+    angles = parity_signs(range(size), len(qubits)) @ np.angle(diagonal) * (-2 / size)
+    for mask in range(1, size):
+        if abs(angles[mask]) > _ZERO:
+            turned = tuple(qubit for bit, qubit in enumerate(qubits) if mask >> bit & 1)
+            yield Phase(turned, Angle(float(angles[mask])))
+
+
+def _cancel_inverses(operations: list[Operation]) -> list[Operation]:
+    """Remove pairs of changes of basis that undo each other.
+
+    One that commutes with X also cancels across CNOTs that target its qubit, so a multiplexed
+    RY rotation becomes a single diagonal.
+    """
+    removed: set[Operation] = set()
+    open_on: dict[int, Fixed] = {}
+    for operation in operations:
+        *controls, target = operation.qubits
+        for qubit in controls:
+            open_on.pop(qubit, None)
+        last = open_on.pop(target, None)
+        if isinstance(operation, Fixed) and not controls:
+            if last and np.abs(operation.matrix @ last.matrix - np.eye(2)).max() < _ZERO:
+                removed.update((last, operation))
+            else:
+                open_on[target] = operation
+        elif last and isinstance(operation, Flip) and (_X @ last.matrix == last.matrix @ _X).all():
+            open_on[target] = last
+    return [operation for operation in operations if operation not in removed]

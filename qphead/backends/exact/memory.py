@@ -1,0 +1,23 @@
+"""Refuse a simulation that cannot fit, before any of it is allocated."""
+
+import psutil
+import torch
+
+# The adjoint method holds a state and its dual, before and after a step, plus indices and squares.
+_WORKING_STATES = 8
+
+
+def check_fits(num_qubits: int, num_states: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Raise ``MemoryError`` unless ``num_states`` states can be evolved together on ``device``."""
+    needed = _WORKING_STATES * num_states * 2 * dtype.itemsize << num_qubits
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+    else:
+        total = psutil.virtual_memory().total
+    if needed > total:
+        size = f"{needed / 2**30:,.1f} GiB" if needed < 2**60 else f"2^{needed.bit_length() - 1} B"
+        raise MemoryError(
+            f"Simulating {num_qubits} qubits, {num_states:,} at a time, needs about {size} of "
+            f"memory, but the {device.type} has {total / 2**30:,.1f} GiB. Use fewer qubits, "
+            "heads or samples, or a device backend."
+        )

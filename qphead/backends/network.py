@@ -1,0 +1,63 @@
+"""A differentiable torch function of heads, as a network of qiskit-machine-learning."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from qiskit_machine_learning.neural_networks import NeuralNetwork
+from torch import Tensor
+
+from qphead.circuits import HeadCircuit
+
+HeadFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+class AutogradNetwork(NeuralNetwork):
+    """Gives outputs and Jacobians in double precision, with input gradients on.
+
+    Args:
+        function: Computes the outputs, with the shapes of ``Runner.__call__``.
+        noiseless: The same without sampling, which is what is differentiated.
+        head: The circuit of one head.
+        num_heads: How many heads stand side by side.
+    """
+
+    def __init__(
+        self, function: HeadFunction, noiseless: HeadFunction, head: HeadCircuit, num_heads: int
+    ) -> None:
+        super().__init__(
+            num_inputs=num_heads * head.num_features,
+            num_weights=num_heads * len(head.weight_params),
+            sparse=False,
+            output_shape=num_heads * len(head.observables),
+            input_gradients=True,
+        )
+        self._function, self._noiseless, self._num_heads = function, noiseless, num_heads
+
+    def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
+        return self._flat(self._function, *_tensors(input_data, weights)).numpy()
+
+    def _backward(
+        self, input_data: np.ndarray | None, weights: np.ndarray | None
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        inputs, shared = _tensors(input_data, weights)
+        jacobians = torch.func.jacrev(partial(self._flat, self._noiseless), argnums=(0, 1))
+        of_inputs, of_weights = torch.func.vmap(jacobians, in_dims=(0, None), chunk_size=16)(
+            inputs.unsqueeze(1), shared
+        )
+        of_inputs, of_weights = of_inputs[:, 0, :, 0].numpy(), of_weights[:, 0].numpy()
+        return of_inputs if self.input_gradients else None, of_weights
+
+    def _flat(self, function: HeadFunction, inputs: Tensor, weights: Tensor) -> Tensor:
+        heads = self._num_heads
+        features = inputs.reshape(len(inputs), heads, self.num_inputs // heads).transpose(0, 1)
+        outputs = function(features, weights.reshape(heads, 1, self.num_weights // heads))
+        return outputs.transpose(0, 1).flatten(1)
+
+
+def _tensors(input_data: np.ndarray | None, weights: np.ndarray | None) -> tuple[Tensor, Tensor]:
+    return (
+        torch.from_numpy(np.zeros((1, 0)) if input_data is None else input_data),
+        torch.from_numpy(np.zeros(0) if weights is None else weights),
+    )

@@ -1,0 +1,22 @@
+"""Encodings, ansätze and observables as plain Qiskit objects: the one definition of a head."""
+
+from qphead.circuits.ansatze import ANSATZE, basic_entangler_layers, strongly_entangling_layers
+from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, AngleEncoding, Encoding
+from qphead.circuits.head_circuit import HeadCircuit
+from qphead.circuits.observables import MeasurementGroup, Observables, ObservablesLike
+from qphead.circuits.unitary import unitary_part
+
+__all__ = [
+    "ANSATZE",
+    "ENCODINGS",
+    "AmplitudeEncoding",
+    "AngleEncoding",
+    "Encoding",
+    "HeadCircuit",
+    "MeasurementGroup",
+    "Observables",
+    "ObservablesLike",
+    "basic_entangler_layers",
+    "strongly_entangling_layers",
+    "unitary_part",
+]

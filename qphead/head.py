@@ -1,0 +1,94 @@
+"""Classification heads: the quantum one, and the classical one that it is compared with."""
+
+import copy
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from qphead.arguments import whole_number
+from qphead.backends import BackendLike
+from qphead.layer import QuantumLayer
+
+
+class QPHead(nn.Module):
+    """The quantum predicate head: logits = readout(gain · layer(tanh(projection(x)))).
+
+    Args:
+        in_features: The width of the input.
+        num_classes: The number of logits.
+        layer: The circuits. By default they are ``QuantumLayer(seed=seed, **layer_options)``.
+        gain: A fixed factor on the expectation values. For a random state these have variance
+            1 / (2ⁿ + 1), too little for the readout to learn from, so the default is √(2ⁿ + 1).
+        seed: Fixes all initial weights and the layer's stream of samples.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        layer: QuantumLayer | None = None,
+        gain: float | None = None,
+        seed: int | None = None,
+        **layer_options: Any,
+    ) -> None:
+        super().__init__()
+        if layer is None:
+            layer = QuantumLayer(seed=seed, **layer_options)
+        elif layer_options:
+            raise ValueError(f"Give either a layer or its options ({', '.join(layer_options)}).")
+        self.in_features = whole_number("in_features", in_features)
+        self.num_classes = whole_number("num_classes", num_classes)
+        self.gain = math.sqrt(2**layer.num_qubits + 1) if gain is None else gain
+        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)
+            self.projection = nn.Linear(self.in_features, layer.in_features)
+            self.layer = layer
+            self.readout = nn.Linear(layer.out_features, self.num_classes)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Map ``(..., in_features)`` to the circuits' features, ``(..., layer.in_features)``."""
+        _check_width(x, self.in_features)
+        return self.projection(x).tanh()
+
+    def decode(self, expectations: Tensor) -> Tensor:
+        """Map ``(..., layer.out_features)`` to logits, ``(..., num_classes)``."""
+        return self.readout(self.gain * expectations)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.decode(self.layer(self.encode(x)))
+
+    def with_backend(self, backend: BackendLike, **options: Any) -> Self:
+        """Return a head that shares this one's weights and runs on ``backend``."""
+        head = copy.copy(self)
+        head._modules = {**self._modules, "layer": self.layer.with_backend(backend, **options)}
+        return head
+
+    def extra_repr(self) -> str:
+        return f"gain={self.gain:.3g}"
+
+
+class MLPHead(nn.Module):
+    """The paper's classical head: Linear, ReLU, Linear."""
+
+    def __init__(self, in_features: int, num_classes: int, hidden_features: int = 2048) -> None:
+        super().__init__()
+        self.in_features = whole_number("in_features", in_features)
+        self.num_classes = whole_number("num_classes", num_classes)
+        self.hidden = nn.Linear(self.in_features, whole_number("hidden_features", hidden_features))
+        self.readout = nn.Linear(hidden_features, self.num_classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_width(x, self.in_features)
+        return self.readout(self.hidden(x).relu())
+
+
+def _check_width(x: Tensor, in_features: int) -> None:
+    if x.shape[-1:] != (in_features,):
+        raise ValueError(
+            f"This head takes {in_features} features on the last axis, "
+            f"but the input has shape {tuple(x.shape)}."
+        )

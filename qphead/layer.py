@@ -1,0 +1,230 @@
+"""``QuantumLayer``: copies of one Qiskit circuit, side by side, as a PyTorch module."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import torch
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+from qiskit_machine_learning.connectors import TorchConnector
+from qiskit_machine_learning.neural_networks import NeuralNetwork
+from torch import Tensor, nn
+
+from qphead.arguments import whole_number
+from qphead.backends import Backend, BackendLike, resolve_backend
+from qphead.circuits import HeadCircuit, ObservablesLike
+
+
+class QuantumLayer(TorchConnector):
+    """Maps ``(..., in_features)`` to ``(..., out_features)`` expectation values, head after head.
+
+    Each head encodes its own slice of the features, applies the ansatz with its own weights, and
+    is measured. Features, weights and outputs have the order of PennyLane's templates.
+
+    Args:
+        num_qubits: Qubits in one head.
+        num_layers: Layers of the ansatz.
+        num_heads: Circuits side by side.
+        encoding: ``"amplitude"`` (2ⁿ features a head) or ``"angle"`` (n features).
+        ansatz: ``"sel"`` or ``"bel"``.
+        observables: ``"z"``, ``"parities"``, or one ``SparsePauliOp`` for each output of a head.
+        backend: Where the circuits run.
+        shots: Samples for each circuit; ``None`` takes the backend's default.
+        seed: Fixes the initial weights and the stream of samples.
+        reupload: Whether the encoding is repeated before every layer.
+
+    Attributes:
+        weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]).
+        definition: The circuit of one head, with its parameters and observables.
+    """
+
+    def __init__(
+        self,
+        num_qubits: int = 4,
+        num_layers: int = 2,
+        num_heads: int = 4,
+        encoding: str = "amplitude",
+        ansatz: str = "sel",
+        observables: ObservablesLike = "z",
+        backend: BackendLike = "exact",
+        shots: int | None = None,
+        seed: int | None = None,
+        reupload: bool = False,
+    ) -> None:
+        definition = HeadCircuit.from_template(
+            num_qubits, num_layers, encoding, ansatz, observables, reupload
+        )
+        self._assemble(definition, num_heads, resolve_backend(backend, shots=shots), seed)
+
+    @classmethod
+    def from_circuit(
+        cls,
+        circuit: QuantumCircuit,
+        input_params: Iterable[Parameter] = (),
+        weight_params: Iterable[Parameter] | None = None,
+        observables: ObservablesLike = "z",
+        num_heads: int = 1,
+        backend: BackendLike = "exact",
+        shots: int | None = None,
+        seed: int | None = None,
+    ) -> Self:
+        """Make a layer from any unitary circuit; final measurements are ignored.
+
+        A head's features follow ``input_params``, and its weights follow ``weight_params``, which
+        default to the circuit's other parameters.
+        """
+        definition = HeadCircuit.from_circuit(circuit, input_params, weight_params, observables)
+        layer = cls.__new__(cls)
+        layer._assemble(definition, num_heads, resolve_backend(backend, shots=shots), seed)
+        return layer
+
+    def with_backend(
+        self,
+        backend: BackendLike,
+        shots: int | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """Return a layer that shares this one's weights and runs on ``backend``."""
+        layer = type(self).__new__(type(self))
+        layer._assemble(
+            self.definition,
+            self.num_heads,
+            resolve_backend(backend, shots=shots, **options),
+            self.seed if seed is None else seed,
+            self.weight,
+        )
+        return layer.train(self.training)
+
+    def _assemble(
+        self,
+        definition: HeadCircuit,
+        num_heads: int,
+        backend: Backend,
+        seed: int | None,
+        weight: nn.Parameter | None = None,
+    ) -> None:
+        # TorchConnector.__init__ registers its weights under two names, which safetensors and
+        # load_state_dict(assign=True) cannot handle.
+        nn.Module.__init__(self)
+        self.definition, self.backend = definition, backend
+        self.seed = None if seed is None else whole_number("seed", seed, least=0)
+        self.num_heads = whole_number("num_heads", num_heads)
+        self.num_qubits = definition.num_qubits
+        self.in_features = self.num_heads * definition.num_features
+        self.out_features = self.num_heads * len(definition.observables)
+        self._runner = backend.runner(definition, self.num_heads, self.seed)
+        self._sparse = False
+        if weight is None:
+            self._parameters["weight"] = nn.Parameter(
+                torch.empty(self.num_heads * len(definition.weight_params))
+            )
+            self.reset_parameters()
+        else:
+            self._parameters["weight"] = weight
+        self._prepare()
+
+    def reset_parameters(self) -> None:
+        """Draw the weights uniformly from [0, 2π), with the layer's seed if it has one."""
+        generator = None if self.seed is None else torch.Generator().manual_seed(self.seed)
+        drawn = torch.rand(self.weight.shape, generator=generator, device="cpu")
+        with torch.no_grad():
+            self.weight.copy_(2 * math.pi * drawn)
+
+    def forward(self, input_data: Tensor | None = None) -> Tensor:
+        """Return the outputs, on the input's device and in its dtype.
+
+        Half-precision inputs are computed in float32, which is also the result's dtype under
+        autocast. A layer without inputs may be called with none.
+        """
+        weight = self.weight
+        x = weight.new_zeros(0) if input_data is None else input_data
+        if not isinstance(x, Tensor) or x.shape[-1:] != (self.in_features,) or x.is_complex():
+            raise self._input_error(x)
+        if x.dtype != weight.dtype or x.dtype.itemsize < 4 or x.device != weight.device:
+            given = x.dtype if x.is_floating_point() else weight.dtype
+            working = torch.promote_types(given, torch.float32)
+            outputs = self._run(x.to(working), weight.to(x.device, working))
+            return outputs if _under_autocast(x) else outputs.to(given)
+        return self._run(x, weight)
+
+    def _run(self, x: Tensor, weight: Tensor) -> Tensor:
+        if _under_autocast(x):
+            with torch.autocast(x.device.type, enabled=False):
+                return self._run(x, weight)
+        heads, leading = self.num_heads, x.shape[:-1]
+        batch = math.prod(leading)
+        if batch == 0:
+            return (x.sum(-1, keepdim=True) + weight.sum()).expand(*leading, self.out_features)
+        features = x.reshape(batch, heads, self.in_features // heads).transpose(0, 1)
+        outputs = self._runner(features, weight.view(heads, 1, weight.shape[0] // heads))
+        return outputs.transpose(0, 1).reshape(*leading, self.out_features)
+
+    def _input_error(self, x: object) -> Exception:
+        if not isinstance(x, Tensor) or x.is_complex():
+            found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            return TypeError(f"The input must be a real torch.Tensor, not {found}.")
+        width = x.shape[-1] if x.ndim else 0
+        return ValueError(
+            f"This layer takes {self.in_features} features ({self.definition.num_features} for "
+            f"each of {self.num_heads} heads), but the input has {width}. "
+            f"Put nn.Linear({width}, {self.in_features}) in front, or use QPHead."
+        )
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """Return a context in which the weights are constants, and the unitary is built once.
+
+        Changes to the weights inside it may go unnoticed, and the weights get no gradient.
+        """
+        return self._runner.frozen()
+
+    @property
+    def weight(self) -> nn.Parameter:
+        return self._parameters["weight"]  # type: ignore[return-value]
+
+    @property
+    def neural_network(self) -> NeuralNetwork:
+        """A network of qiskit-machine-learning that computes the same function."""
+        return self._runner.neural_network()
+
+    # The names under which TorchConnector's own methods look for these.
+    _weights = weight
+    _neural_network = neural_network
+
+    @property
+    def circuit(self) -> QuantumCircuit:
+        """One head, over ``definition.input_params`` and ``definition.weight_params``."""
+        return self.definition.circuit
+
+    @property
+    def ansatz(self) -> QuantumCircuit:
+        """The trainable part of ``circuit``."""
+        return self.definition.ansatz
+
+    @property
+    def observables(self) -> list[SparsePauliOp]:
+        """The operator behind each output of one head."""
+        return self.definition.observables.operators
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._prepare()
+        return self
+
+    def _prepare(self) -> None:
+        """Move the backend's constants after the weights, so that no call has to."""
+        dtype = torch.promote_types(self.weight.dtype, torch.float32)
+        self._runner.prepare(dtype, self.weight.device)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"num_qubits={self.num_qubits}, num_heads={self.num_heads}, backend={self.backend}"
+        )
+
+
+def _under_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled("cpu" if x.is_cpu else x.device.type)

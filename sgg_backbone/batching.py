@@ -1,0 +1,142 @@
+"""Mini-batches of scenes as flat tensors, made with no Python loop over images."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sgg_backbone.arrays import offsets_of, ranges
+from sgg_backbone.data import Scenes
+from sgg_backbone.trees import spanning_trees
+
+# Real data has boxes with no width or height; geometry divides by both.
+_SMALLEST_SIDE = 1e-3
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The objects and pairs of some images, image after image. All indices are batch-wide.
+
+    Attributes:
+        boxes: ``(objects, 4)``, in the frame of `normalise_boxes`.
+        labels: ``(objects,)``.
+        features: ``(objects, width)`` visual features, where the data has them.
+        box_offsets: ``(images + 1,)``: where each image's objects start.
+        parents: ``(objects,)``: the parent in the image's spanning tree; a root is its own.
+        depths: ``(objects,)``: the distance from that root.
+        pairs: ``(pairs, 2)``: subject and object, distinct and sorted.
+        pair_offsets: ``(images + 1,)``: where each image's pairs start.
+        target_rows: ``(targets,)`` rows of ``pairs``. A pair with several annotations comes
+            several times. Empty at inference, so that no model can see the answers.
+        targets: ``(targets,)``: the predicate of each, 0 for a background pair.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+    features: Tensor | None
+    box_offsets: Tensor
+    parents: Tensor
+    depths: Tensor
+    pairs: Tensor
+    pair_offsets: Tensor
+    target_rows: Tensor
+    targets: Tensor
+
+    def to(self, device: torch.device | str) -> Self:
+        """Return the batch on ``device``."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{k: v.to(device) for k, v in values.items() if v is not None})
+
+
+def normalise_boxes(boxes: NDArray[np.floating], offsets: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Centre each image's boxes on their common bounding box, whose longer side becomes 1.
+
+    The frame comes from the boxes alone, so a model needs no image sizes, which many annotation
+    files lack, and its predictions do not change with a photo's resolution.
+    """
+    counts = np.diff(offsets)
+    starts, counts = offsets[:-1][counts > 0], counts[counts > 0]
+    corners = boxes.astype(np.float64).reshape(-1, 2, 2)
+    near, far = corners.min(axis=1), corners.max(axis=1)
+    low, high = np.minimum.reduceat(near, starts), np.maximum.reduceat(far, starts)
+    centre = np.repeat((low + high) / 2, counts, axis=0)
+    scale = np.repeat((high - low).max(axis=1, keepdims=True), counts, axis=0)
+    scale[scale == 0] = 1
+    near, far = (near - centre) / scale, (far - centre) / scale
+    return np.hstack([near, np.maximum(far, near + _SMALLEST_SIDE)]).astype(np.float32)
+
+
+class Batcher:
+    """Cuts batches from ``scenes``. Box frames and trees are worked out once, here."""
+
+    def __init__(self, scenes: Scenes) -> None:
+        self.scenes = scenes
+        self._box_counts = scenes.box_counts
+        self._relation_counts = scenes.relation_counts
+        self._boxes = normalise_boxes(scenes.boxes, scenes.box_offsets)
+        self._parents, self._depths = spanning_trees(self._boxes, scenes.box_offsets)
+
+    def all_pairs(self, images: NDArray[np.int64]) -> Batch:
+        """Return these images with every ordered pair of two objects, and no targets."""
+        nothing = np.empty(0, dtype=np.int64)
+        return self._batch(images, self._pair_keys(images)[0], nothing, nothing)
+
+    def sample(
+        self, images: NDArray[np.int64], background_ratio: float, rng: np.random.Generator
+    ) -> Batch:
+        """Return these images with all their annotated pairs and some background pairs.
+
+        Each image gives on average ``background_ratio`` unannotated pairs for each annotation,
+        or all that it has. Relations from a box to itself are left out.
+        """
+        counts = self._relation_counts[images]
+        box_offsets = offsets_of(self._box_counts[images])
+        relations = self.scenes.relations[ranges(self.scenes.relation_offsets[images], counts)]
+        ends = relations[:, :2] + np.repeat(box_offsets[:-1], counts)[:, None]
+        proper = ends[:, 0] != ends[:, 1]
+        annotated = ends[proper, 0] * box_offsets[-1] + ends[proper, 1]
+
+        keys, owners = self._pair_keys(images)
+        free = ~np.isin(keys, annotated)
+        keys, owners = keys[free], owners[free]
+        available = np.bincount(owners, minlength=len(images))
+        kept = rng.random(len(keys)) * available[owners] < background_ratio * counts[owners]
+
+        keys, rows = np.unique(np.concatenate([annotated, keys[kept]]), return_inverse=True)
+        return self._batch(images, keys, rows, np.pad(relations[proper, 2], (0, kept.sum())))
+
+    def _pair_keys(self, images: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return every pair as ``subject * objects + object``, sorted, and the image it is in."""
+        counts = self._box_counts[images]
+        offsets = offsets_of(counts)
+        owners = np.repeat(np.arange(len(images)), counts)
+        subjects = np.repeat(np.arange(offsets[-1]), counts[owners])
+        objects = ranges(offsets[owners], counts[owners])
+        proper = subjects != objects
+        return (subjects * offsets[-1] + objects)[proper], owners[subjects[proper]]
+
+    def _batch(
+        self,
+        images: NDArray[np.int64],
+        keys: NDArray[np.int64],
+        target_rows: NDArray[np.int64],
+        targets: NDArray[np.int64],
+    ) -> Batch:
+        scenes, counts = self.scenes, self._box_counts[images]
+        rows, offsets = ranges(scenes.box_offsets[images], counts), offsets_of(counts)
+        features = None if scenes.features is None else torch.as_tensor(scenes.features[rows])
+        return Batch(
+            boxes=torch.as_tensor(self._boxes[rows]),
+            labels=torch.as_tensor(scenes.labels[rows]),
+            features=None if features is None else features.float(),
+            box_offsets=torch.as_tensor(offsets),
+            parents=torch.as_tensor(self._parents[rows] - rows + np.arange(len(rows))),
+            depths=torch.as_tensor(self._depths[rows]),
+            pairs=torch.as_tensor(np.column_stack(np.divmod(keys, len(rows)))),
+            pair_offsets=torch.as_tensor(np.searchsorted(keys, offsets * len(rows))),
+            target_rows=torch.as_tensor(target_rows),
+            targets=torch.as_tensor(targets),
+        )

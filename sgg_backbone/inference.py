@@ -1,0 +1,85 @@
+"""The one inference path: images go in groups, and the head sees a bounded number of pairs."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from sgg_backbone.arrays import as_integers, refuse
+from sgg_backbone.batching import Batch, Batcher
+from sgg_backbone.data import Scenes
+from sgg_backbone.graphs import Prediction
+from sgg_backbone.models import Backbone
+
+PAIRS_AT_ONCE = 2048
+
+
+@torch.no_grad()
+def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
+    """Yield a prediction for each image, with every ordered pair and its raw logits as scores."""
+    for images, batch, context in _encoded(model, scenes):
+        chunks = [
+            model.fuse(model.head_outputs(context, batch, slice(start, start + PAIRS_AT_ONCE)))
+            for start in range(0, max(len(batch.pairs), 1), PAIRS_AT_ONCE)
+        ]
+        logits, pairs = torch.cat(chunks).cpu().numpy(), batch.pairs.cpu().numpy()
+        first_boxes, first_pairs = batch.box_offsets.tolist(), batch.pair_offsets.tolist()
+        for place, image in enumerate(images):
+            boxes = slice(*scenes.box_offsets[image : image + 2])
+            rows = slice(*first_pairs[place : place + 2])
+            yield Prediction(
+                boxes=scenes.boxes[boxes],
+                labels=scenes.labels[boxes],
+                label_scores=np.ones_like(scenes.boxes[boxes, 0]),
+                pairs=pairs[rows] - first_boxes[place],
+                predicate_scores=logits[rows],
+            )
+
+
+@torch.no_grad()
+def head_inputs(model: Backbone, scenes: Scenes, pairs: ArrayLike) -> Tensor:
+    """Return what the head is given for chosen pairs: ``(branches, len(pairs), features)``.
+
+    ``model.fuse(model.head(inputs))`` gives the same logits as `predict_logits`.
+
+    Args:
+        model: Any backbone.
+        scenes: The images.
+        pairs: At least one row of image, subject box, object box; boxes count within the image.
+    """
+    chosen = as_integers(pairs, "pairs", (None, 3))
+    if not len(chosen):
+        raise ValueError("At least one pair is needed, but none was chosen.")
+    images, subjects, objects = chosen.T
+    counts = scenes.box_counts.take(images, mode="clip")
+    limits = np.column_stack([np.full_like(counts, len(scenes)), counts, counts])
+    refuse(
+        ((chosen < 0) | (chosen >= limits)).any(1) | (subjects == objects),
+        lambda i: f"pairs[{i}] is {chosen[i].tolist()}, not an image and two of its boxes.",
+    )
+    # A subject's pairs are listed by object, leaving out the subject itself.
+    within = subjects * (counts - 1) + objects - (objects > subjects)
+    needed, owners = np.unique(images, return_inverse=True)
+    parts, places = [], []
+    for group, batch, context in _encoded(model, scenes.select(needed)):
+        here = np.flatnonzero((owners >= group[0]) & (owners <= group[-1]))
+        rows = batch.pair_offsets.cpu()[owners[here] - group[0]] + torch.as_tensor(within[here])
+        parts.append(model.pair_features(context, batch, rows.to(context.device)))
+        places.append(here)
+    return torch.cat(parts, dim=1)[:, np.concatenate(places).argsort()]
+
+
+def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batch, Tensor]]:
+    """Yield runs of images that have about `PAIRS_AT_ONCE` pairs, as a batch with its context."""
+    if not len(scenes):
+        return
+    model.eval()
+    device = next(chain(model.parameters(), model.buffers())).device
+    batcher = Batcher(scenes)
+    groups = np.cumsum(scenes.box_counts**2) // PAIRS_AT_ONCE
+    for images in np.split(np.arange(len(scenes)), np.flatnonzero(np.diff(groups)) + 1):
+        batch = batcher.all_pairs(images).to(device)
+        yield images, batch, model.encode(batch)

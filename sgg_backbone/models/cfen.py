@@ -1,0 +1,159 @@
+"""The Causal Features Enhancement Network, as QPredSGG uses it."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg_backbone.batching import Batch
+from sgg_backbone.errors import DataError
+from sgg_backbone.losses import dm_loss
+from sgg_backbone.models import geometry
+from sgg_backbone.models.backbone import Backbone
+from sgg_backbone.models.tree_lstm import BiTreeLSTM
+
+
+class ClassMeans(nn.Module):
+    """A running mean of each class's features.
+
+    A class's n-th update moves its mean towards the batch's by max(1/n, ``rate``). It so starts at
+    the first mean seen, and is a true average until ``rate`` takes over: at that rate alone, a
+    short run would end with the means of its first batch.
+    """
+
+    means: Tensor
+    updates: Tensor
+
+    def __init__(self, num_classes: int, width: int, rate: float = 5e-4) -> None:
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("means", torch.zeros(num_classes, width))
+        self.register_buffer("updates", torch.zeros(num_classes, dtype=torch.int64))
+
+    @torch.no_grad()
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Return the mean of each object's class; in training, then take in ``features``."""
+        # Reading first keeps an image's result independent of its batch in training too.
+        means = self.means[labels]
+        if self.training:
+            counts = labels.bincount(minlength=len(self.means))
+            self.updates += counts > 0
+            steps = self.updates[labels].reciprocal().clamp(min=self.rate) / counts[labels]
+            self.means.index_add_(0, labels, steps[:, None] * (features - means))
+        return means
+
+
+class CFEN(Backbone):
+    """Predicts from the scene as it is, and from how it differs from an average one.
+
+    One network gives the logits L_f from the objects' own features (the fact) and L_cf from their
+    classes' mean features (the counterfactual). With L_sp = L_f − L_cf, the prediction is
+    L_f + L_sp, and the loss is its cross-entropy plus ``dm_weight`` times the DM loss of L_sp.
+
+    Args:
+        encoder: Gives each object its context.
+        head: Any module from ``2 * encoder.out_features`` to one logit for each predicate and
+            one, the first, for background.
+        num_classes: Object classes, background included.
+        visual_features: The width of the objects' visual features, which join their labels and
+            boxes; 0 for none.
+        pair_geometry: If false, a pair's feature is its two states side by side, as in the paper.
+            If true, a hidden layer mixes them with how the two boxes lie against each other.
+        dropout: On the encoder's inputs and states.
+        dm_weight: λ_DM.
+    """
+
+    def __init__(
+        self,
+        encoder: BiTreeLSTM,
+        head: nn.Module,
+        num_classes: int,
+        *,
+        visual_features: int = 0,
+        pair_geometry: bool = True,
+        dropout: float = 0.0,
+        dm_weight: float = 0.4,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+        self.visual_features, self.dm_weight = visual_features, dm_weight
+        described = geometry.BOX_FEATURES + visual_features
+        self.class_means = ClassMeans(num_classes, described)
+        self.label_embedding = nn.Embedding(num_classes, encoder.in_features)
+        self.feature_embedding = nn.Linear(described, encoder.in_features)
+        self.dropout = nn.Dropout(dropout)
+        self.mixer = (
+            _PairMixer(encoder.in_features, encoder.out_features) if pair_geometry else None
+        )
+
+    def encode(self, batch: Batch) -> Tensor:
+        """Return ``(2, objects, width)``: each object in the fact and in the counterfactual."""
+        facts = self._describe(batch)
+        both = torch.stack([facts, self.class_means(facts, batch.labels)], dim=1)
+        inputs = self.feature_embedding(both) + self.label_embedding(batch.labels)[:, None]
+        inputs = self._drop(inputs)
+        states = self._drop(self.encoder(inputs, batch.parents, batch.depths))
+        if self.mixer is not None:
+            return self.mixer.roles(inputs, states)
+        return states
+
+    def pair_features(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
+        """Return ``(2, rows, 2 * encoder.out_features)``: the fact, then the counterfactual."""
+        subjects, objects = batch.pairs[rows].unbind(1)
+        if self.mixer is not None:
+            return self.mixer(context, batch.boxes, subjects, objects)
+        ends = [context.index_select(0, end).transpose(0, 1) for end in (subjects, objects)]
+        return torch.cat(ends, dim=-1)
+
+    def fuse(self, outputs: Tensor) -> Tensor:
+        """Return L_f + L_sp."""
+        fact, counterfactual = outputs
+        return 2 * fact - counterfactual
+
+    def loss(self, outputs: Tensor, batch: Batch, class_weights: Tensor) -> Tensor:
+        """Return the weighted cross-entropy of the prediction plus the DM loss."""
+        fact, counterfactual = outputs
+        matching = dm_loss(
+            (fact - counterfactual).index_select(0, batch.target_rows), batch.targets
+        )
+        return super().loss(outputs, batch, class_weights) + self.dm_weight * matching
+
+    def _drop(self, values: Tensor) -> Tensor:
+        # One mask serves both branches, or their difference would be mostly noise.
+        return values * self.dropout(torch.ones_like(values[:, :1])) if self.training else values
+
+    def _describe(self, batch: Batch) -> Tensor:
+        boxes = geometry.box_features(batch.boxes)
+        if not self.visual_features:
+            return boxes
+        if batch.features is None or batch.features.shape[1] != self.visual_features:
+            found = "none" if batch.features is None else batch.features.shape[1]
+            raise DataError(
+                f"This model takes {self.visual_features} visual features for each box, but the "
+                f"data has {found}. Use features from the extractor that it was trained with."
+            )
+        visual = nn.functional.layer_norm(batch.features, (self.visual_features,))
+        return torch.cat([boxes, visual], dim=1)
+
+
+class _PairMixer(nn.Module):
+    """ReLU(S·subject + O·object + G(geometry)), with S and O applied once an object, not a pair."""
+
+    def __init__(self, in_features: int, state_features: int) -> None:
+        super().__init__()
+        self.width = 2 * state_features
+        self.role = nn.Linear(in_features + state_features, 2 * self.width)
+        self.geometry = nn.Sequential(
+            nn.Linear(geometry.PAIR_FEATURES, 64), nn.ReLU(), nn.Linear(64, self.width)
+        )
+
+    def roles(self, inputs: Tensor, states: Tensor) -> Tensor:
+        """Return each object's term, ``(objects * 4, width)``: by object, branch, then role."""
+        return self.role(torch.cat([inputs, states], dim=-1)).view(-1, self.width)
+
+    def forward(self, roles: Tensor, boxes: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
+        ends = torch.stack([4 * subjects, 4 * objects + 1], dim=1)
+        mixed = nn.functional.embedding_bag(torch.cat([ends, ends + 2]), roles, mode="sum")
+        layout = self.geometry(geometry.pair_geometry(boxes[subjects], boxes[objects]))
+        # The counterfactual knows classes alone, so the pair's own layout is no part of it.
+        return (
+            mixed.unflatten(0, (2, -1)) + torch.stack([layout, torch.zeros_like(layout)])
+        ).relu_()

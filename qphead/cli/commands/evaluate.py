@@ -1,0 +1,52 @@
+"""``qphead evaluate``."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from qphead.cli.output import JsonFlag, out, print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    split: Literal["train", "val", "test"] = "test",
+    protocol: Annotated[
+        Literal["standard", "annotated-pairs"],
+        typer.Option(help="standard ranks all pairs; annotated-pairs is QPredSGG's own."),
+    ] = "standard",
+    tau: Annotated[
+        float | None, typer.Option(help="Replace the run's tau: more trades R for mR.")
+    ] = None,
+    step: Annotated[int | None, typer.Option(help="A checkpoint; by default the best.")] = None,
+    per_predicate: Annotated[
+        bool, typer.Option("--per-predicate", help="Also print each predicate's recall at 100.")
+    ] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a run: recall, mean recall, F and zero-shot recall."""
+    from qphead import experiments
+
+    model = experiments.load(run, step=step, device=device)
+    result = experiments.evaluate(
+        model, data, split=split, protocol=protocol, tau=tau, per_predicate=per_predicate
+    )
+    if as_json:
+        print_json(result)
+        return
+    out.print(
+        f"{result['task']}, {split} split, {protocol} protocol, step {result['step']}, "
+        f"tau {result['tau']:g}"
+    )
+    names = [key.removesuffix("@100") for key in result if key.endswith("@100")]
+    ks = (20, 50, 100)
+    rows = [[name, *(f"{result[f'{name}@{k}']:.3f}" for k in ks)] for name in names]
+    print_table(["", *(f"@{k}" for k in ks)], rows)
+    if per_predicate:
+        recalls = result["per_predicate"].items()
+        print_table(["predicate", "R@100"], [[name, f"{value:.3f}"] for name, value in recalls])

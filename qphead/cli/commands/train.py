@@ -1,0 +1,94 @@
+"""``qphead train``."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qphead.cli.output import JsonFlag, err, out, print_json
+from qphead.cli.progress import describe, training_progress
+
+app = typer.Typer()
+
+
+def _setting(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Settings")
+
+
+@app.command()
+def train(
+    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    run: Annotated[Path, typer.Option("--out", help="The run folder to write.")],
+    model: Annotated[str | None, _setting(help="cfen (the default) or frequency.")] = None,
+    head: Annotated[str | None, _setting(help="quantum (the default) or mlp.")] = None,
+    preset: Annotated[
+        str | None,
+        _setting(help="A row of QPredSGG's Table II: C1, C2, Q1, Q2, Q3, Q4a, Q4b, Q4c."),
+    ] = None,
+    paper: Annotated[
+        bool, _setting("--paper", help="Use the paper's widths and optimiser; meant for a GPU.")
+    ] = False,
+    task: Annotated[str | None, _setting(help="predcls: boxes and labels are given.")] = None,
+    seed: Annotated[int | None, _setting(help="0 by default.")] = None,
+    epochs: Annotated[int | None, _setting(help="By default, set by the data's size.")] = None,
+    batch_size: Annotated[int | None, _setting(help="Images in a step.")] = None,
+    learning_rate: Annotated[float | None, _setting(help="The peak of the schedule.")] = None,
+    tau: Annotated[
+        str | None, _setting(help="Divide probabilities by prior^tau; auto picks it on validation.")
+    ] = None,
+    config: Annotated[Path | None, _setting(help="A TOML file of settings; options win.")] = None,
+    assignments: Annotated[
+        list[str] | None, _setting("--set", help="Any setting, such as head.num_qubits=6.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run in --out, with its own settings.")
+    ] = False,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a scene-graph model, and keep the checkpoint that is best on validation."""
+    from qphead import experiments
+
+    options = {
+        "model": model,
+        "head": head,
+        "task": task,
+        "seed": seed,
+        "tau": tau,
+        "training.epochs": epochs,
+        "training.batch_size": batch_size,
+        "training.learning_rate": learning_rate,
+    }
+    overrides = {key: value for key, value in options.items() if value is not None}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise ValueError(f"--set needs KEY=VALUE, such as seed=1, but got {assignment!r}.")
+        overrides[key.strip()] = value.strip()
+    folder = experiments.RunFolder(run)
+    base = folder.config() if resume and folder.started else None
+    settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
+    if resume and not base:
+        err.print(f"{run} holds no run to resume, so a new one starts.", soft_wrap=True)
+
+    try:
+        with training_progress() as observer:
+            history = experiments.train(
+                data, run, settings, resume=resume, device=device, observer=observer
+            )
+    except KeyboardInterrupt:
+        if folder.started:
+            again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume"])
+            err.print(f"Stopped. To go on from the last validation:\n  {again}", soft_wrap=True)
+        raise typer.Exit(130) from None
+
+    best = history.best
+    if as_json:
+        labels = {"run": str(run), "protocol": "standard", "task": settings.task, "split": "val"}
+        totals = {"total_steps": history.total_steps, "seconds": history.validations[-1].seconds}
+        print_json(labels | totals | {"step": best.step, "tau": best.tau} | best.metrics)
+    else:
+        score = shlex.join(["qphead", "evaluate", str(run), str(data)])
+        out.print(f"Best by the standard protocol: {describe(best)}", soft_wrap=True)
+        out.print(f"Saved in {run}. To score the test split:\n  {score}", soft_wrap=True)

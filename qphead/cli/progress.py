@@ -1,0 +1,35 @@
+"""Showing a training run's progress on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from qphead.cli.output import err
+
+if TYPE_CHECKING:
+    from qphead.experiments.history import History, Validation
+    from qphead.experiments.training import Observer
+
+
+def describe(validation: "Validation") -> str:
+    """Return one line on a validation."""
+    loss = "" if validation.loss is None else f"loss {validation.loss:.3f}  "
+    metrics = "  ".join(f"{k} {validation.metrics[k]:.3f}" for k in ("R@100", "mR@100", "F@100"))
+    return f"epoch {validation.epoch:.1f}  {loss}val {metrics}  tau {validation.tau:g}"
+
+
+@contextmanager
+def training_progress() -> Iterator["Observer"]:
+    """Yield an observer that moves a bar in a terminal, and prints a line for each validation."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("Training", total=None)
+
+        def observe(step: int, history: "History") -> None:
+            bar.update(task, completed=step, total=history.total_steps)
+            if history.validations and history.validations[-1].step == step:
+                err.print(describe(history.validations[-1]), soft_wrap=True)
+
+        yield observe

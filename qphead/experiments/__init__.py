@@ -1,0 +1,5 @@
+"""Joins a head to a scene-graph backbone: configurations, run folders, training and scoring."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

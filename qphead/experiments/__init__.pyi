@@ -1,0 +1,19 @@
+from .config import Config, configure
+from .demonstration import demo
+from .evaluation import evaluate
+from .presets import PRESETS
+from .run_folder import RunFolder
+from .trained import TrainedModel, load
+from .training import train
+
+__all__ = [
+    "PRESETS",
+    "Config",
+    "RunFolder",
+    "TrainedModel",
+    "configure",
+    "demo",
+    "evaluate",
+    "load",
+    "train",
+]

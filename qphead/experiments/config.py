@@ -1,0 +1,136 @@
+"""One run's settings, put together from defaults, a preset, a TOML file and overrides."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, ValidationError
+
+from qphead.experiments.heads import HeadConfig, QuantumHeadConfig
+from qphead.experiments.models import CFENConfig, ModelConfig
+from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS, Settings
+from qphead.experiments.section import Section
+from sgg_backbone.training import Recipe
+
+_DEFAULT_NAMES = {"model": {"name": "cfen"}, "head": {"name": "quantum"}}
+
+
+class Config(Section):
+    """All that decides a run, but for its data.
+
+    Attributes:
+        seed: For the first weights, the order of images, background pairs and dropout.
+        tau: Predicate probabilities are divided by prior^tau. "auto" chooses it on validation.
+    """
+
+    task: Literal["predcls"] = "predcls"
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    tau: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
+    head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
+    training: Recipe = Recipe()
+
+
+def configure(
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    preset: str | None = None,
+    paper: bool = False,
+    file: str | Path | None = None,
+    base: Config | None = None,
+) -> Config:
+    """Return a checked configuration. Each source wins over the ones listed after it.
+
+    Args:
+        overrides: Nested as in a file, or with dotted keys: ``{"head.num_qubits": 6}``.
+        file: A TOML file with the keys of `Config`.
+        paper: Use the widths and optimiser of the paper that the model comes from.
+        preset: A name in `PRESETS`, in any letter case.
+        base: What to start from, in place of the defaults.
+    """
+    below = [base.model_dump() if base else _DEFAULT_NAMES, _preset(preset) if preset else {}]
+    above = [_nest(_read_toml(Path(file))) if file else {}, _nest(overrides or {})]
+    try:
+        model = Config.model_validate(reduce(_merge, below + above)).model.name
+        defaults = {} if base else MODEL_DEFAULTS.get(model, {})
+        if paper and model not in PAPER_SETTINGS:
+            raise ValueError(f"There are no paper settings for the {model} model.")
+        layers = [defaults, *below, PAPER_SETTINGS[model] if paper else {}, *above]
+        return Config.model_validate(reduce(_merge, layers))
+    except ValidationError as error:
+        source = f" (from {file} and the options)" if file else ""
+        raise ValueError(f"Bad settings{source}: {_explain(error)}") from None
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield nested settings as dotted keys with their values."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _nest(settings: Mapping[str, Any]) -> Settings:
+    """Undo `flatten`. ``head = "mlp"`` is short for ``head.name = "mlp"``."""
+    nested: Settings = {}
+    for key, value in flatten(settings):
+        for part in reversed([key, "name"] if key in _DEFAULT_NAMES else key.split(".")):
+            value = {part: value}
+        nested = _merge(nested, value)
+    return nested
+
+
+def _merge(old: Settings, new: Settings) -> Settings:
+    # One kind of head or model does not understand another's settings.
+    if "name" in old and new.get("name", old["name"]) != old["name"]:
+        return new
+    merged = old | new
+    for key in old.keys() & new.keys():
+        if isinstance(old[key], dict) and isinstance(new[key], dict):
+            merged[key] = _merge(old[key], new[key])
+    return merged
+
+
+def _preset(name: str) -> Settings:
+    for known, settings in PRESETS.items():
+        if known.casefold() == name.strip().casefold():
+            return settings
+    raise ValueError(f"There is no preset {name!r}. Choose one of {', '.join(PRESETS)}.")
+
+
+def _read_toml(path: Path) -> Settings:
+    content = path.read_bytes()
+    try:
+        return tomllib.loads(content.decode(json.detect_encoding(content)))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+
+
+def _explain(error: ValidationError) -> str:
+    """Name each bad key once, as the user would write it, with the nearest known one."""
+    known = list(dict(flatten(Config().model_dump())))
+    for section, kinds in (("model", ModelConfig), ("head", HeadConfig)):
+        known += [f"{section}.{key}" for kind in get_args(kinds) for key in kind.model_fields]
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        path = list(map(str, problem["loc"]))
+        # Pydantic puts the member of a union that it tried second in the path.
+        member = path.pop(1) if len(path) > 1 and path[0] in (*_DEFAULT_NAMES, "tau") else ""
+        key = ".".join(path)
+        if problem["type"] == "union_tag_invalid":
+            text = "is {tag!r}, but must be one of {expected_tags}.".format(**problem["ctx"])
+        elif problem["type"] != "extra_forbidden":
+            text = f"is {problem['input']!r}: {problem['msg']}."
+        elif key in known:
+            text = f"is not a setting of the {member} {path[0]}."
+        else:
+            by_name = {full.rpartition(".")[2]: full for full in known}
+            near = difflib.get_close_matches(path[-1], by_name, n=1)
+            text = "is not a setting." + (f" Did you mean {by_name[near[0]]}?" if near else "")
+        problems.setdefault(key, f"{key} {text}")
+    return " ".join(problems.values())

@@ -1,0 +1,66 @@
+"""Scoring a run on a split of a data set."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from qphead.experiments.trained import TrainedModel, load
+from sgg_backbone.data import Dataset, Scenes, load_dataset
+from sgg_backbone.errors import DataError, located
+from sgg_backbone.inference import predict_logits
+from sgg_backbone.scoring import measure
+
+
+def as_dataset(data: Dataset | str | Path) -> Dataset:
+    """Return a data set, reading it if given its path."""
+    return data if isinstance(data, Dataset) else load_dataset(data)
+
+
+def split_for(model: TrainedModel, data: Dataset | str | Path, split: str) -> Scenes:
+    """Return a split as training cut it, numbered in the model's vocabulary."""
+    dataset = as_dataset(data).with_vocabulary(model.vocabulary)
+    if split in ("train", "val") and "train" in dataset.splits:
+        dataset = dataset.with_validation()
+    scenes = dataset.split(split)
+    if not len(scenes.relations):
+        raise DataError(f"The {split} split of {dataset.source} has no relations to score.")
+    return scenes
+
+
+def evaluate(
+    run: TrainedModel | str | Path,
+    data: Dataset | str | Path,
+    *,
+    split: str = "test",
+    protocol: str = "standard",
+    tau: float | None = None,
+    per_predicate: bool = False,
+) -> dict[str, Any]:
+    """Return the evaluator's results, with the task, split, tau and step that they are for.
+
+    Args:
+        run: A loaded model or its folder.
+        data: A data set or its path. Its names must be in the run's vocabulary, in any order.
+        split: "val" is held out of "train" as in training, where the data has none.
+        protocol: "standard", or QPredSGG's "annotated-pairs", which ranks raw logits.
+        tau: The prior's exponent, in place of the run's.
+        per_predicate: Add ``"per_predicate"``: the recall at 100 of each predicate in the split.
+    """
+    model = run if isinstance(run, TrainedModel) else load(run)
+    if tau is None:
+        tau = model.tau if protocol == "standard" else 0.0
+    elif not 0 <= tau < math.inf:
+        raise ValueError(f"tau must be 0 or more, but is {tau}.")
+    elif tau and protocol != "standard":
+        raise ValueError(f"tau is for the standard protocol, but the protocol is {protocol!r}.")
+    dataset = as_dataset(data)
+    scenes = split_for(model, dataset, split)
+    with located(dataset.source):
+        predictions = predict_logits(model.backbone, scenes)
+        (evaluator,) = measure(predictions, scenes, model.statistics, [tau], protocol)
+    labels = {"protocol": protocol, "task": model.config.task, "split": split}
+    result = labels | {"tau": tau, "step": model.step} | evaluator.compute()
+    if per_predicate:
+        names = model.vocabulary.predicates
+        result["per_predicate"] = {names[i]: r for i, r in evaluator.per_predicate().items()}
+    return result

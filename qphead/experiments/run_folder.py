@@ -1,0 +1,160 @@
+"""A run on disk. docs/scene-graphs.md describes the files; none of them is a pickle."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from qphead.experiments.config import Config
+from qphead.experiments.history import History
+from sgg_backbone.data import Vocabulary
+from sgg_backbone.errors import DataError
+from sgg_backbone.files import atomic_write, read_json
+from sgg_backbone.statistics import TrainingStatistics
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class RunFolder:
+    """Reads and writes the files of one run. Every write is atomic."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.run_file = self.path / "run.json"
+        self.vocabulary_file = self.path / "vocabulary.json"
+        self.statistics_file = self.path / "statistics.json"
+        self.history_file = self.path / "history.json"
+        self.weights_file = self.path / "weights.safetensors"
+        self.resume_file = self.path / "resume.safetensors"
+        self.curves_file = self.path / "curves.png"
+        self.checkpoints = self.path / "checkpoints"
+
+    def checkpoint_file(self, step: int) -> Path:
+        """Return where the weights after ``step`` steps are kept."""
+        return self.checkpoints / f"step-{step:07d}.safetensors"
+
+    @property
+    def started(self) -> bool:
+        """Whether the folder holds a run, finished or not."""
+        return self.run_file.exists()
+
+    def require_free(self) -> None:
+        """Refuse a folder in which a new run would replace a file."""
+        if self.started:
+            raise FileExistsError(
+                f"{self.path} already holds a run. Choose another folder, or go on with this run "
+                "with --resume."
+            )
+        for file in vars(self).values():
+            if file != self.path and file.exists():
+                raise FileExistsError(f"A new run would replace {file}. Choose another folder.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's one writer. The system frees the lock if the process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise BlockingIOError(
+                f"Another process is training in {self.path}. Wait for it, or use another folder."
+            ) from None
+        with lock:
+            yield
+
+    def write_run(self, config: Config, fingerprint: str) -> None:
+        """Claim the folder for a run with these settings on the data with this fingerprint."""
+        content = {
+            "format_version": FORMAT_VERSION,
+            "written_by": {name: version(name) for name in ("qphead", "torch")},
+            "data_fingerprint": fingerprint,
+            "config": config.model_dump(),
+        }
+        _write_json(self.run_file, content, indent=2)
+
+    def write_data(self, vocabulary: Vocabulary, statistics: TrainingStatistics) -> None:
+        """Store what the model must know of its training data."""
+        _write_json(self.vocabulary_file, asdict(vocabulary), indent=2)
+        counts = statistics.triplet_counts.tolist()
+        _write_json(self.statistics_file, asdict(statistics) | {"triplet_counts": counts})
+
+    def write_history(self, history: History) -> None:
+        """Store the validations so far."""
+        _write_json(self.history_file, history.model_dump(), indent=2)
+
+    def config(self) -> Config:
+        """Return the run's settings."""
+        return self._read_run(lambda content: Config.model_validate(content["config"]))
+
+    def fingerprint(self) -> str:
+        """Return the fingerprint of the data that the run was started on."""
+        return self._read_run(lambda content: content["data_fingerprint"])
+
+    def vocabulary(self) -> Vocabulary:
+        """Return the names of the run's classes and predicates."""
+        return _read(self.vocabulary_file, lambda content: Vocabulary(**content))
+
+    def statistics(self) -> TrainingStatistics:
+        """Return the counts of the run's training split."""
+        return _read(self.statistics_file, lambda content: TrainingStatistics(**content))
+
+    def history(self) -> History:
+        """Return the validations so far."""
+        return _read(self.history_file, History.model_validate)
+
+    def _read_run(self, parse: Callable[[Any], T]) -> T:
+        if not self.started:
+            raise DataError(
+                f"{self.path} is not a run folder: it has no {self.run_file.name}. Give the folder "
+                "that `qphead train --out` wrote."
+            )
+        found = _read(self.run_file, lambda content: content["format_version"])
+        if found != FORMAT_VERSION:
+            raise DataError(
+                f"{self.run_file} has format version {found!r}, but this qphead reads version "
+                f"{FORMAT_VERSION}. Upgrade qphead."
+            )
+        return _read(self.run_file, parse)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any) -> None:
+    """Store tensors with JSON ``notes`` in one file, so that the two cannot fall out of step."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(save(plain, {"qphead": json.dumps(notes)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """Return the tensors and notes that `write_tensors` stored."""
+    with _damage(path), safe_open(path, "pt") as file:
+        return file.get_tensors(), json.loads(file.metadata()["qphead"])
+
+
+def _write_json(path: Path, content: Any, indent: int | None = None) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def _read(path: Path, parse: Callable[[Any], T]) -> T:
+    content = read_json(path)
+    with _damage(path):
+        return parse(content)
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, SafetensorError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"{path} is damaged or cut off: {cause}. Copy the run again.") from None

@@ -1,0 +1,182 @@
+"""A run from start to finish: train, validate, save, and go on after an interruption."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from qphead.experiments.config import Config, flatten
+from qphead.experiments.curves import draw_curves
+from qphead.experiments.devices import choose_device
+from qphead.experiments.evaluation import as_dataset
+from qphead.experiments.history import SELECTION_METRIC, History, Validation
+from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
+from qphead.experiments.trained import build_backbone
+from sgg_backbone.data import Dataset, Scenes
+from sgg_backbone.files import atomic_write
+from sgg_backbone.inference import predict_logits
+from sgg_backbone.models import Backbone
+from sgg_backbone.scoring import measure
+from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.training import DivergedError, Trainer
+
+TAUS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+
+Observer = Callable[[int, History], None]
+"""Called with the number of steps taken and the history: after each step and each validation."""
+
+
+def train(
+    data: Dataset | str | Path,
+    out: str | Path,
+    config: Config | None = None,
+    *,
+    resume: bool = False,
+    device: str | torch.device = "auto",
+    observer: Observer = lambda step, history: None,
+) -> History:
+    """Train a model into the folder ``out``, which `qphead.load` opens, and return its history.
+
+    Args:
+        data: A data set or its path. Its test split is not touched.
+        out: A folder that holds no run, unless ``resume`` is set.
+        config: The settings; by default those of the run being resumed, or else the defaults.
+        resume: If ``out`` holds a run, go on from its last validation. On a CPU, with the same
+            number of threads, the result is bit for bit that of an unbroken run.
+        device: "cpu", "cuda", "cuda:N" or "auto".
+        observer: Told of the progress.
+    """
+    began = time.perf_counter()
+    folder, device = RunFolder(out), choose_device(device)
+    if not resume:
+        folder.require_free()
+    config = config or (folder.config() if folder.started else Config())
+
+    # All that can refuse the input comes before the folder is made.
+    dataset = as_dataset(data).with_validation()
+    statistics = TrainingStatistics.count(dataset.split("train"), dataset.vocabulary)
+    trainer = Trainer(
+        build_backbone(config, statistics),
+        dataset.split("train"),
+        config.training,
+        num_predicates=statistics.num_predicates,
+        seed=config.seed,
+        device=device,
+    )
+
+    with folder.writing():
+        if resume and folder.started:
+            history = _restore(folder, trainer, config, dataset)
+        else:
+            folder.require_free()
+            folder.write_run(config, _fingerprint(dataset))
+            history = History(total_steps=trainer.total_steps)
+        if history.validations:
+            began -= history.validations[-1].seconds
+        else:
+            folder.write_data(dataset.vocabulary, statistics)
+
+        for stop in trainer.validation_steps[len(history.validations) :]:
+            losses = []
+            try:
+                for loss in trainer.train_until(stop):
+                    losses.append(loss)
+                    observer(trainer.step, history)
+            except DivergedError as error:
+                kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
+                raise DivergedError(
+                    f"{error} {kept if history.validations else ''}Resuming would repeat this: "
+                    f"train in a new folder, with a --learning-rate below "
+                    f"{config.training.learning_rate:g}."
+                ) from None
+            tau, metrics = _validate(trainer.model, dataset.split("val"), statistics, config)
+            validation = Validation(
+                step=stop,
+                epoch=stop / trainer.steps_per_epoch,
+                loss=fmean(losses) if losses else None,
+                seconds=time.perf_counter() - began,
+                tau=tau,
+                metrics=metrics,
+            )
+            history = history.model_copy(update={"validations": (*history.validations, validation)})
+            _save(folder, trainer, history)
+            observer(trainer.step, history)
+        folder.resume_file.unlink(missing_ok=True)
+    return history
+
+
+def _validate(
+    model: Backbone, scenes: Scenes, statistics: TrainingStatistics, config: Config
+) -> tuple[float, dict[str, float]]:
+    """Return the best tau, of equals the smallest, and its metrics."""
+    taus = TAUS if config.tau == "auto" else (config.tau,)
+    results = [
+        e.compute() for e in measure(predict_logits(model, scenes), scenes, statistics, taus)
+    ]
+    tau, best = max(zip(taus, results, strict=True), key=lambda pair: pair[1][SELECTION_METRIC])
+    return tau, {key: value for key, value in best.items() if key != "protocol"}
+
+
+def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
+    """Write a validation's files.
+
+    The last file written decides where a resumed run starts: the resume file, or at the end the
+    history. A run killed before that repeats the stretch, and writes the same files again.
+    """
+    latest = history.validations[-1]
+    weights, notes = trainer.model.state_dict(), {"step": latest.step, "tau": latest.tau}
+    write_tensors(folder.checkpoint_file(latest.step), weights, notes)
+    if latest is history.best:
+        write_tensors(folder.weights_file, weights, notes)
+    if history.total_steps:
+        with atomic_write(folder.curves_file) as temporary:
+            draw_curves(history).savefig(temporary, dpi=110)
+    folder.write_history(history)
+    if not history.finished:
+        write_tensors(folder.resume_file, trainer.state_dict(), history.model_dump())
+
+
+def _restore(folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset) -> History:
+    """Check that this is the run in the folder, and bring the trainer to where it stopped."""
+    stored, given = (dict(flatten(c.model_dump())) for c in (folder.config(), config))
+    changes = [
+        f"{key} is {value!r}, not {given[key]!r}"
+        for key, value in stored.items()
+        if given.get(key, value) != value
+    ]
+    if changes:
+        raise ValueError(
+            f"A run must resume with its own settings, but in {folder.path} {'; '.join(changes)}. "
+            "Leave the options out, or train in a new folder."
+        )
+    if folder.fingerprint() != _fingerprint(dataset):
+        raise ValueError(
+            f"{dataset.source} is not the data that {folder.path} was started on. Resume with "
+            "that data, or train in a new folder."
+        )
+    if folder.history_file.exists() and (history := folder.history()).finished:
+        return history
+    if folder.resume_file.exists():
+        state, notes = read_tensors(folder.resume_file)
+        trainer.load_state_dict(state)
+        return History.model_validate(notes)
+    return History(total_steps=trainer.total_steps)
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    """Hash the names and the training and validation splits, wherever their files lie."""
+    digest = hashlib.sha256()
+    digest.update("\n".join(dataset.vocabulary.classes + dataset.vocabulary.predicates).encode())
+    for scenes in (dataset.split("train"), dataset.split("val")):
+        arrays = [scenes.boxes, scenes.labels, scenes.box_offsets]
+        arrays += [scenes.relations, scenes.relation_offsets]
+        if scenes.features is not None:
+            # Features can fill a disk; a thousand rows tell one extractor from another.
+            arrays.append(scenes.features[:: len(scenes.features) // 1000 + 1])
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from qphead.cli import app
+from sgg_backbone import synthetic_dataset
+from sgg_backbone.training import Trainer
+
+SMALL = ["--epochs", 2, "--set", "training.validations=2", "--set", "model.state_features=8"]
+
+
+def qphead(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Synthetic scenes in VRD's format."""
+    folder, dataset = tmp_path_factory.mktemp("data"), synthetic_dataset(40)
+
+    def box(scene, index):
+        x1, y1, x2, y2 = scene.boxes[index].tolist()
+        return {"category": int(scene.labels[index]) - 1, "bbox": [y1, y2, x1, x2]}
+
+    files = {
+        "objects": dataset.vocabulary.classes[1:],
+        "predicates": dataset.vocabulary.predicates[1:],
+    }
+    for split in ("train", "test"):
+        files[f"annotations_{split}"] = {
+            f"{split}-{number}.jpg": [
+                {"subject": box(scene, s), "object": box(scene, o), "predicate": p - 1}
+                for s, o, p in scene.relations.tolist()
+            ]
+            for number, scene in enumerate(dataset.split(split))
+        }
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
+    train_until = Trainer.train_until
+
+    def interrupted(self, step):
+        if step == 2:
+            raise KeyboardInterrupt
+        return train_until(self, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train_until", interrupted)
+        stopped = qphead("train", data, "--out", tmp_path, "--preset", "Q3", *SMALL)
+    assert stopped.exit_code == 130
+    assert f"qphead train {data} --out {tmp_path} --resume" in stopped.stderr
+
+    resumed = qphead("train", data, "--out", tmp_path, "--resume", "--json")
+    assert (resumed.stderr.count("val R@100"), json.loads(resumed.stdout)["total_steps"]) == (1, 2)
+    scored = json.loads(qphead("evaluate", tmp_path, data, "--split", "val", "--json").stdout)
+    assert scored["F@100"] == json.loads(resumed.stdout)["F@100"]
+
+    paper = qphead("evaluate", tmp_path, data, "--protocol", "annotated-pairs", "--json")
+    labels = {"protocol": "annotated-pairs", "task": "predcls", "split": "test"}
+    assert json.loads(paper.stdout).items() >= labels.items()
+    table = qphead("evaluate", tmp_path, data, "--per-predicate").stdout
+    assert all(word in table for word in ("standard protocol", "ng-mR", "wearing"))
+
+
+def test_the_demo_can_be_run_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("qphead.experiments.demonstration._SETTINGS", {"training.epochs": 1})
+    assert "synthetic" in qphead("demo", "--images", 20).stdout
+    second = json.loads(qphead("demo", "--images", 20, "--json").stdout)
+    assert (second["data"], second["protocol"]) == ("synthetic", "standard")
+    pictures = sorted(tmp_path.glob("runs/*/scene-graph.png"))
+    assert len(pictures) == 2
+    assert tmp_path / second["picture"] in pictures

@@ -1,0 +1,90 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import qphead
+from qphead.experiments import evaluate
+from sgg_backbone import DataError, Evaluator, Vocabulary
+
+BOXES = [[100, 100, 160, 250], [112, 88, 148, 110], [300, 200, 440, 270]]
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return qphead.load(run)
+
+
+def test_predict_takes_names_or_indices(model):
+    by_name = model.predict(boxes=BOXES, labels=["person", " Hat", "table"])
+    indices = [model.vocabulary.classes.index(name) for name in ("person", "hat", "table")]
+    by_index = model.predict(boxes=np.array(BOXES), labels=np.array(indices))
+    np.testing.assert_array_equal(by_name.predicate_scores, by_index.predicate_scores)
+    assert by_name.predicate_scores.sum(1) == pytest.approx(np.ones(6), abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_fewer_than_two_boxes_give_an_empty_graph(model, count):
+    guess = model.predict(boxes=BOXES[:count], labels=[1] * count)
+    assert len(guess.top_triplets(5).relations) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"image": "photo.jpg"}, "both boxes and labels"),
+        ({"boxes": BOXES, "labels": ["person", "hat", "unicorn"]}, "no class 'unicorn'"),
+        ({"boxes": BOXES, "labels": [1, 2, 999]}, "box 2 has label 999"),
+        ({"boxes": BOXES, "labels": [1, 2]}, "labels must have shape"),
+    ],
+)
+def test_predict_names_bad_input(model, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        model.predict(**arguments)
+
+
+def test_the_head_can_be_run_apart(model, dataset):
+    model, scenes = replace(model, tau=0.7), dataset.split("test")
+    guess = model.predict(boxes=scenes[3].boxes, labels=scenes[3].labels)
+    inputs = model.head_inputs(scenes, [(3, *pair) for pair in guess.pairs])
+    np.testing.assert_allclose(model.scores(model.head(inputs)), guess.predicate_scores, atol=1e-5)
+
+
+def test_evaluate_scores_what_predict_returns(model, dataset):
+    seen = dataset.split("train").triplet_counts()[:, :3]
+    evaluator = Evaluator(dataset.vocabulary.num_predicates, seen_triplets=seen)
+    for scene in dataset.split("test"):
+        evaluator.update(model.predict(boxes=scene.boxes, labels=scene.labels), scene)
+    assert evaluate(model, dataset).items() >= evaluator.compute().items()
+
+
+def test_the_data_is_matched_to_the_run_by_name(model, dataset):
+    classes, predicates = dataset.vocabulary.classes[1:], dataset.vocabulary.predicates[1:]
+    reordered = dataset.with_vocabulary(Vocabulary.from_names(classes[::-1], predicates[::-1]))
+    assert evaluate(model, reordered) == evaluate(model, dataset)
+    foreign = Vocabulary.from_names(["unicorn", *classes[1:]], predicates)
+    with pytest.raises(DataError, match="'unicorn'"):
+        evaluate(model, replace(dataset, vocabulary=foreign))
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "vocabulary.json", "statistics.json", "weights.safetensors"]
+)
+@pytest.mark.parametrize("damage", ["cut", "missing", "foreign"])
+def test_a_damaged_file_is_named(run, tmp_path, name, damage):
+    file = shutil.copytree(run, tmp_path / "copy") / name
+    if damage == "missing":
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[:-20] if damage == "cut" else b"{}")
+    with pytest.raises(DataError, match=name):
+        qphead.load(file.parent)
+
+
+def test_a_newer_format_is_refused(run, tmp_path):
+    file = shutil.copytree(run, tmp_path / "copy") / "run.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
+    with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
+        qphead.load(file.parent)

@@ -159,7 +159,6 @@ def _draw_graph(
     for position, name, star in zip(positions[len(names) :], predicates, unseen, strict=True):
         text, ink = (f"{name} ★", _ZERO_SHOT_COLOUR) if star else (name, "#222222")
         labels.append(_label(axes, position, text, "white", "white", 8, 0.1, color=ink))
-    axes.figure.draw_without_rendering()  # Arrows stop at the labels' outlines, so place those.
     for row, (start, end) in enumerate(edges):
         arrow = FancyArrowPatch(
             positions[start],
@@ -168,6 +167,7 @@ def _draw_graph(
             patchB=labels[end].get_bbox_patch(),
             arrowstyle="-|>" if row % 2 else "-",
             color=_colour(edges[row - row % 2, 0]),  # The subject's.
+            zorder=4,  # After the labels, whose outlines are placed as they are drawn.
             mutation_scale=13,
             linewidth=1.4,
             shrinkA=1,

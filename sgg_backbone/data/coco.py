@@ -78,7 +78,10 @@ def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
         with located(file):
             label_of = numbering(classes[file], vocabulary.classes)
             predicate_of = numbering(predicates[file], vocabulary.predicates)
-            splits[split] = _scenes(contents.pop(file), label_of, predicate_of, file.parent)
+            content = contents.pop(file)
+            places = (file.parent, file.parent / "images", file.parent / split)
+            images = _images(content["images"], places)
+            splits[split] = _scenes(content, images, label_of, predicate_of)
     return Dataset(vocabulary, splits, str(source))
 
 
@@ -92,9 +95,11 @@ def _names(categories: Sequence[_Category], key: str) -> dict[Id, str]:
 
 
 def _scenes(
-    content: _File, label_of: Mapping[Id, int], predicate_of: Mapping[Id, int], folder: Path
+    content: _File,
+    images: Mapping[Id, ImageRecord],
+    label_of: Mapping[Id, int],
+    predicate_of: Mapping[Id, int],
 ) -> Scenes:
-    images = _images(content["images"], folder)
     # Some tools count annotation ids anew in each image, so an id may have no single owner.
     owners: dict[Id, Id | None] = {}
     for row, box in enumerate(content["annotations"]):
@@ -126,7 +131,8 @@ def _scenes(
     return join_records(list(images.values()))
 
 
-def _images(records: Sequence[_Image], folder: Path) -> dict[Id, ImageRecord]:
+def _images(records: Sequence[_Image], places: Sequence[Path]) -> dict[Id, ImageRecord]:
+    """Return the images by id, with photos in the first of ``places`` that has any."""
     images: dict[Id, ImageRecord] = {}
     for row, record in enumerate(records):
         if record["id"] in images:
@@ -134,7 +140,7 @@ def _images(records: Sequence[_Image], folder: Path) -> dict[Id, ImageRecord]:
         width, height = record.get("width"), record.get("height")
         name = record.get("file_name", str(record["id"]))
         images[record["id"]] = ImageRecord(name, (width, height) if width and height else None)
-    for place in (folder, folder / "images"):
+    for place in places:
         paths = [place / image.name.replace("\\", "/") for image in images.values()]
         if any(map(os.path.isfile, paths)):
             for image, path in zip(images.values(), paths, strict=True):

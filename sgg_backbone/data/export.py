@@ -72,6 +72,8 @@ def staged_folder(folder: str | Path, job: str, *, resume: bool) -> Iterator[Pat
     finally:
         if not resume:
             shutil.rmtree(staging, ignore_errors=True)
+        if folder.exists():  # From now on the folder itself turns other writers away.
+            Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
 
 

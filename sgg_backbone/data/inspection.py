@@ -1,5 +1,6 @@
 """What a data set holds, and which of its records look wrong."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -97,7 +98,7 @@ def _findings(scenes: Scenes) -> Iterator[_Finding]:
     if photos := scenes.photos:
         yield (
             "missing photo",
-            np.array([not p.is_file() for p in photos]),
+            ~np.array(list(map(os.path.isfile, photos))),
             lambda i: repr(str(photos[i])),
         )
 

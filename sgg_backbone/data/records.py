@@ -8,20 +8,26 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from sgg_backbone.arrays import offsets_of
+from sgg_backbone.data.dataset import SPLITS
 from sgg_backbone.data.scenes import Scenes, photo_size
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.errors import DataError
 
 T = TypeVar("T")
 
+
+def _not_blank(name: str) -> str:
+    if not any(map(str.isprintable, "".join(name.split()))):
+        raise ValueError("a name is needed")
+    return name.strip()
+
+
 Id = Annotated[int | str, Field(union_mode="left_to_right")]
 """``7``, ``7.0`` and ``"7"`` are one id; any other text is an id too."""
-Name = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1), Field(coerce_numbers_to_str=True)
-]
+Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_not_blank)]
 Box = tuple[float, float, float, float]
 
 _SPLIT_WORDS = {
@@ -71,7 +77,7 @@ def files_by_split(files: Iterable[Path]) -> dict[str, Path]:
                 f"{found[split]} and {file} would both be the {split} split. "
                 "Put train, val or test in the name of each file or its folder, or pass one file."
             )
-    return found
+    return {split: found[split] for split in SPLITS if split in found}
 
 
 def visible(folder: Path) -> list[Path]:

@@ -64,7 +64,7 @@ def _commonest(indices: np.ndarray, names: Sequence[str], number: int | None) ->
     if number is not None and number < 1:
         raise ValueError(f"At least 1 class and 1 predicate must be kept, not {number}.")
     counts = np.bincount(indices, minlength=len(names))[1:]
-    return np.sort(np.lexsort((names[1:], -counts))[:number]) + 1
+    return np.sort(np.lexsort((np.array(names[1:]), -counts))[:number]) + 1
 
 
 def _restrict(scenes: Scenes, classes: np.ndarray, predicates: np.ndarray) -> Scenes:

@@ -113,8 +113,10 @@ def _scenes(tables: dict[str, np.ndarray]) -> tuple[Scenes, np.ndarray]:
     boxes, relations = ranges(first_box, box_counts), ranges(first_relation, relation_counts)
     centres, sides = np.hsplit(centred[boxes], 2)
     local_ends = ends[relations] - np.repeat(first_box, relation_counts)[:, None]
+    with np.errstate(invalid="ignore", over="ignore"):  # Scenes names a box that is not finite.
+        corners = np.hstack([centres - sides / 2, centres + sides / 2])
     scenes = Scenes(
-        boxes=np.hstack([centres - sides / 2, centres + sides / 2]),
+        boxes=corners,
         labels=labels[boxes],
         box_offsets=offsets_of(box_counts),
         relations=np.column_stack([local_ends, predicates[relations]]),

@@ -1,0 +1,222 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from sgg_backbone import DataError, load_dataset
+from sgg_backbone.data import inspect_dataset
+from sgg_backbone.graphs import MAX_BOXES
+from tests.sgg_backbone.data import samples
+from tests.sgg_backbone.data.samples import CLASSES, IMAGES, PREDICATES, write
+
+FORMATS = [samples.vrd, samples.coco, samples.visual_genome]
+COCO, VRD, RAW = "train/_annotations.coco.json", "annotations_train.json", "relationships.json"
+
+
+def in_words(images, classes=("", *CLASSES), predicates=("", *PREDICATES)):
+    return [
+        (boxes, [classes[i] for i in labels], [(s, o, predicates[p]) for s, o, p in relations])
+        for boxes, labels, relations in images
+    ]
+
+
+def read(path, split="train"):
+    dataset = load_dataset(path)
+    names = dataset.vocabulary
+    return in_words(samples.as_lists(dataset.split(split)), names.classes, names.predicates)
+
+
+def put(content, place, value):
+    for key in place[:-1]:
+        content = content[key]
+    if value is ...:
+        del content[place[-1]]
+    else:
+        content[place[-1]] = value
+
+
+def places(content, start=()):
+    keys = content if isinstance(content, dict) else range(len(content))
+    for key in keys:
+        yield (*start, key)
+        if isinstance(content[key], dict | list):
+            yield from places(content[key], (*start, key))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("make", FORMATS)
+def test_folder_and_file_give_the_scenes(tmp_path, make, encoding):
+    write(tmp_path, make(), encoding)
+    assert read(tmp_path) == read(tmp_path / next(iter(make()))) == in_words(IMAGES)
+
+
+@pytest.mark.parametrize("make", FORMATS)
+@settings(max_examples=10)
+@given(data=st.data())
+def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, make, data):
+    files = make()
+    for place in list(places(files)):
+        parent = files
+        for key in place[:-1]:
+            parent = parent[key]
+        if isinstance(value := parent[place[-1]], int):
+            parent[place[-1]] = data.draw(st.sampled_from([value, float(value), f" {value}"]))
+            if isinstance(parent, dict):
+                parent["comment"] = {"by": None}
+    assert read(write(tmp_path_factory.mktemp("data"), files)) == in_words(IMAGES)
+
+
+JUNK = [
+    ...,
+    None,
+    True,
+    -1,
+    0,
+    2,
+    1.5,
+    1e39,
+    10**30,
+    float("nan"),
+    "",
+    "\0",
+    "x" * 300,
+    [],
+    [1],
+    {},
+]
+
+
+@pytest.mark.parametrize("make", FORMATS)
+@settings(max_examples=150)
+@given(data=st.data())
+def test_any_damage_gives_a_result_or_names_the_file(tmp_path_factory, make, data):
+    files = make()
+    place = data.draw(st.sampled_from(list(places(files))))
+    put(files, place, data.draw(st.sampled_from(JUNK)))
+    folder = write(tmp_path_factory.mktemp("data"), files)
+    try:
+        outcome = inspect_dataset(load_dataset(folder))
+    except DataError as error:
+        outcome = str(error)
+    if isinstance(outcome, str):
+        assert str(folder) in outcome
+    elif len(place) > 3:  # Damage within a record loses no relation.
+        assert outcome["splits"]["train"]["relations"] == 3 - (place[-2] == "relationships")
+
+
+@pytest.mark.parametrize(
+    ("make", "place", "value", "message"),
+    [
+        (samples.vrd, (VRD, "0.jpg", 1, "predicate"), 2, r"'0.jpg', relation 1: predicate 2"),
+        (samples.vrd, (VRD, "2.jpg", 0, "object", "category"), -1, "relation 0: category -1"),
+        (samples.vrd, (VRD, "2.jpg", 0, "object", "category"), 1.5, "category.*1.5"),
+        (samples.vrd, (VRD, "2.jpg", 0, "object", "bbox", 1), float("inf"), "box 1 is not finite"),
+        (samples.vrd, (VRD, "2.jpg", 0, "object", "bbox", 1), 0, "negative width or height"),
+        (samples.vrd, (VRD, "2.jpg", 0, "subject"), ..., r"'2.jpg'\]\[0\]\['subject'\].*required"),
+        (samples.vrd, ("objects.json",), ..., "is missing"),
+        (samples.coco, (COCO, "annotations", 1, "image_id"), 4, r"annotations\[1\] has image_id 4"),
+        (samples.coco, (COCO, "annotations", 1, "category_id"), 4, "category_id 4"),
+        (samples.coco, (COCO, "annotations", 1, "id"), 0, "repeats the id 0"),
+        (samples.coco, (COCO, "annotations", 3, "bbox", 0), float("nan"), "'2.jpg', box 0 is not"),
+        (samples.coco, (COCO, "images", 1, "id"), 0, "repeats the id 0"),
+        (samples.coco, (COCO, "categories", 0, "id"), 0, "repeats the id 0"),
+        (samples.coco, (COCO, "rel_annotations", 0, "object_id"), 2000, "object_id 2000.*'0.jpg'"),
+        (samples.coco, (COCO, "rel_annotations", 0, "predicate_id"), 0, "predicate_id 0"),
+        (samples.coco, (COCO, "rel_annotations"), ..., "rel_annotations.*required"),
+        (samples.visual_genome, (RAW, 2, "image_id"), 0, "image 2: the image_id 0 is repeated"),
+        (samples.visual_genome, (RAW, 2, "relationships", 0, "object", "w"), ..., "image 2.*'w'"),
+    ],
+)
+def test_errors_name_the_file_the_record_and_the_cause(tmp_path, make, place, value, message):
+    files = make()
+    put(files, place, value)
+    with pytest.raises(DataError, match=f"{place[0]}.*{message}"):
+        load_dataset(write(tmp_path, files))
+
+
+@pytest.mark.parametrize("make", FORMATS)
+def test_cut_off_and_legacy_encoded_files(tmp_path, make):
+    with pytest.raises(DataError, match="Save it as UTF-8"):
+        load_dataset(write(tmp_path, make(), "cp1252"))
+    file = write(tmp_path, make()) / next(iter(make()))
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(DataError, match=f"{file.name}.*cut off"):
+        load_dataset(tmp_path)
+
+
+def test_missing_empty_and_foreign_paths(tmp_path):
+    with pytest.raises(DataError, match="does not exist"):
+        load_dataset(tmp_path / "nothing")
+    with pytest.raises(DataError, match="holds no annotations"):
+        load_dataset(tmp_path)
+    with pytest.raises(DataError, match="does not hold annotations"):
+        load_dataset(samples.save(tmp_path / "settings.json", {"lr": 1}))
+
+
+def test_too_many_boxes(tmp_path):
+    crowd = ([[0, 0, 1, 1]] * (MAX_BOXES + 1), [1] * (MAX_BOXES + 1), [])
+    with pytest.raises(DataError, match=f"'0.jpg' has 513 boxes; the limit is {MAX_BOXES}"):
+        load_dataset(write(tmp_path, samples.coco([crowd])))
+
+
+def test_vrd_sizes_come_from_the_list_then_the_photo_then_the_boxes(tmp_path):
+    sizes = {"train_image_metadata.json": {"0.gif": {"width": 640, "height": 480}}}
+    (tmp_path / "sg_train_images").mkdir()
+    Image.new("RGB", (33, 22)).save(tmp_path / "sg_train_images" / "1.jpg")
+    scenes = load_dataset(write(tmp_path, samples.vrd() | sizes)).split("train")
+    assert scenes.sizes.tolist() == [[640, 480], [33, 22], [90, 70]]
+    assert scenes.photos[2] == tmp_path / "sg_train_images" / "2.jpg"
+
+
+def test_coco_splits_are_joined_by_name_not_by_id(tmp_path):
+    other = samples.coco(name="Valid/Annotations.JSON")
+    content = other["Valid/Annotations.JSON"]
+    for category in content["categories"]:
+        category.update(id=20 - category["id"], name=f" {category['name'].upper()} ")
+    for box in content["annotations"]:
+        box["category_id"] = 20 - box["category_id"]
+    content["categories"].append({"id": 0, "name": "__background__"})
+    write(tmp_path, samples.coco() | other | {"train/notes.json": {}})
+    assert load_dataset(tmp_path).vocabulary.num_classes == 3
+    assert read(tmp_path, "val") == in_words(IMAGES)
+
+
+def test_coco_ids_may_restart_in_each_image_if_relations_name_their_image(tmp_path):
+    files = samples.coco()
+    for box in files[COCO]["annotations"]:
+        box["id"] %= 1000
+    files[COCO]["rel_annotations"][2].update(subject_id=0, object_id=1)
+    assert read(write(tmp_path, files)) == in_words(IMAGES)
+    del files[COCO]["rel_annotations"][2]["image_id"]
+    with pytest.raises(DataError, match="exactly one image"):
+        load_dataset(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("test-project/a.json", "train"),
+        ("val2017/a.json", "val"),
+        ("train/instances_test.json", "test"),
+    ],
+)
+def test_a_lone_files_split(tmp_path, name, split):
+    write(tmp_path, samples.coco(name=name))
+    assert list(load_dataset(tmp_path / name).splits) == [split]
+
+
+def test_two_files_for_one_split_are_refused(tmp_path):
+    write(tmp_path, samples.coco(name="a.json") | samples.coco(name="b.json"))
+    with pytest.raises(DataError, match="both be the train split"):
+        load_dataset(tmp_path)
+
+
+def test_visual_genome_names_are_normalised_and_blank_ones_counted(tmp_path):
+    files = samples.visual_genome()
+    relations = files[RAW][2]["relationships"]
+    relations[0]["predicate"], relations[0]["object"]["name"] = " NEXT  TO", "Person "
+    relations.append(relations[0] | {"predicate": " "})
+    assert read(write(tmp_path, files)) == in_words(IMAGES)
+    summary = inspect_dataset(load_dataset(tmp_path))
+    assert (summary["splits"]["train"]["relations"], summary["num_predicates"]) == (4, 2)
+    assert "blank name" in summary["suspects"][0]["problem"]

@@ -1,0 +1,25 @@
+import pytest
+
+from sgg_backbone import DataError
+from sgg_backbone.files import atomic_write, read_json
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    def write(text, fail):
+        with atomic_write(tmp_path / "new" / "a.json") as temporary:
+            temporary.write_text(text)
+            if fail:
+                raise KeyboardInterrupt
+
+    write("[1]", fail=False)
+    with pytest.raises(KeyboardInterrupt):
+        write("[2", fail=True)
+    assert [read_json(path) for path in (tmp_path / "new").iterdir()] == [[1]]
+
+
+@pytest.mark.parametrize("content", [None, b"", b"[" * 100_000, b"\x80", b"1" * 5000], ids=range(5))
+def test_unreadable_json_names_the_file(tmp_path, content):
+    if content is not None:
+        (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(DataError, match=r"a\.json"):
+        read_json(tmp_path / "a.json")

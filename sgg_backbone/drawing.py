@@ -21,9 +21,13 @@ from sgg_backbone.layout import CELL, grid_layout
 
 MAX_TRIPLETS = 50
 
-_COLOURS = [colormaps["tab20"](i)[:3] for i in (*range(0, 20, 2), *range(1, 20, 2))]
+_COLOURS = [
+    *(colormaps["tab10"](i)[:3] for i in range(10)),
+    *(colormaps["tab20b"](i)[:3] for i in range(0, 20, 2)),
+]
 _ZERO_SHOT_COLOUR = "#b0007a"
 _PANEL = np.array([6.4, 5.6])  # The room for the photo, in inches, as are the lengths below.
+_ROOMY_BOXES = 12  # With more, the photo grows to make room for their tags.
 _MARGIN = 0.3
 _TAG_HEIGHT, _TAG_LETTER = 0.19, 0.066
 _PHOTO_PIXELS = 1600
@@ -67,7 +71,8 @@ def draw_scene_graph(
         extent = prediction.boxes[:, 2:].max(0, initial=1)
     if not (np.isfinite(extent) & (extent > 0)).all():
         raise ValueError(f"size must be a positive width and height, but is {size}.")
-    inches_per_pixel = (_PANEL / extent).min()
+    crowding = max(len(shown) / _ROOMY_BOXES, 1)
+    inches_per_pixel = (_PANEL / extent).min() * np.sqrt(crowding)
     figure, left, right = _panels(extent * inches_per_pixel, positions)
     left.set(xlim=(0, extent[0]), ylim=(extent[1], 0), xticks=[], yticks=[], facecolor="#fafafa")
     if pixels is not None:

@@ -14,7 +14,7 @@ from sgg_backbone.errors import DataError
 def read_json(path: str | Path) -> Any:
     """Return the content of a JSON file in UTF-8, -16 or -32, with or without a byte-order mark."""
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes(), object_pairs_hook=_without_conflicts)
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -23,6 +23,16 @@ def read_json(path: str | Path) -> Any:
         ) from None
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path}: not valid JSON, or cut off: {error}.") from None
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuse a key with two values, of which ``json`` would silently keep the last."""
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        for key, value in pairs:
+            if value is not content[key] and value != content[key]:
+                raise ValueError(f"the key {key!r} has two different values")
+    return content
 
 
 @contextmanager

@@ -4,6 +4,14 @@ from sgg_backbone import DataError
 from sgg_backbone.files import atomic_write, read_json
 
 
+def test_a_repeated_key_must_repeat_its_value(tmp_path):
+    (tmp_path / "a.json").write_text('{"a.jpg": [1], "a.jpg": [1]}')
+    assert read_json(tmp_path / "a.json") == {"a.jpg": [1]}
+    (tmp_path / "a.json").write_text('{"a.jpg": [1], "a.jpg": [2]}')
+    with pytest.raises(DataError, match=r"'a\.jpg' has two different values"):
+        read_json(tmp_path / "a.json")
+
+
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     def write(text, fail):
         with atomic_write(tmp_path / "new" / "a.json") as temporary:

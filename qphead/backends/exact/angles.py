@@ -1,5 +1,6 @@
 """Gate angles as functions of a circuit's inputs and weights, evaluated together in torch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,6 +72,8 @@ def parse_angle(value: ParameterExpression | float, variables: Mapping[str, Vari
         return Angle(0.0, ((variables[value.name], 1.0),))
     if isinstance(value, ParameterExpression) and value.parameters:
         return _from_sympy(value.sympify(), variables)
+    if not math.isfinite(value):
+        raise ValueError(f"A gate's angle must be finite, but one is {value}.")
     return Angle(float(value))
 
 

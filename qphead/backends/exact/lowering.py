@@ -8,7 +8,7 @@ import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import HGate, SXGate, UnitaryGate, XGate
-from qiskit.transpiler import TranspilerError
+from qiskit.transpiler import Target, TranspilerError
 
 from qphead.backends.exact.angles import Angle, Variable, parse_angle
 from qphead.backends.exact.linear import parity_signs
@@ -101,10 +101,9 @@ def _walk(
 
 
 def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
+    target = Target.from_configuration(_NATIVE, custom_name_mapping={"unitary": UnitaryGate})
     try:
-        return transpile(
-            circuit, basis_gates=_NATIVE, optimization_level=0, qubits_initially_zero=False
-        )
+        return transpile(circuit, target=target, optimization_level=0, qubits_initially_zero=False)
     except TranspilerError as error:
         raise ValueError(
             f"The circuit has a gate with no definition to simulate: {error}"

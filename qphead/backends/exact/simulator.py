@@ -64,7 +64,7 @@ class Simulator:
         self._plans: dict[str, Plan] = {}
 
     def __call__(self, inputs: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Map ``(heads, batch, inputs)`` and ``(heads, weights)`` to ``(heads, batch, outputs)``."""
+        """Map ``(heads, batch, inputs)`` and ``(heads, weights)`` to ``(heads, batch, ...)``."""
         weights = inputs.new_zeros(inputs.shape[0], 0) if weights is None else weights
         return self.run(self.bind(weights.unsqueeze(1), inputs.shape[1]), inputs)
 
@@ -86,16 +86,15 @@ class Simulator:
         plan = self._plans[key]
         matrices = plan.matrices(weights)
 
-        def bound(steps: Sequence[Step]) -> list[Bound]:
-            return [(step, _shared_operand(step, matrices, weights)) for step in steps]
-
         size = 2**self.num_qubits
         return BoundPlan(
             plan,
             weights,
-            [bound(register.steps) for register in plan.registers],
-            with_unitaries(bound(plan.steps), batch, size, not plan.registers, weights),
-            [bound(measurement.steps) for measurement in plan.measurements],
+            [_bind(register.steps, matrices, weights) for register in plan.registers],
+            with_unitaries(
+                _bind(plan.steps, matrices, weights), batch, size, not plan.registers, weights
+            ),
+            [_bind(measurement.steps, matrices, weights) for measurement in plan.measurements],
         )
 
     def run(self, bound: BoundPlan, inputs: Tensor, sampler: Sampler | None = None) -> Tensor:
@@ -123,6 +122,10 @@ class Simulator:
         return result
 
 
+def _bind(steps: Sequence[Step], matrices: dict[int, Tensor], weights: Tensor) -> list[Bound]:
+    return [(step, _shared_operand(step, matrices, weights)) for step in steps]
+
+
 def _shared_operand(step: Step, matrices: dict[int, Tensor], weights: Tensor) -> Tensor | None:
     if isinstance(step, Multiply):
         return matrices[step.block]
@@ -134,7 +137,7 @@ def _shared_operand(step: Step, matrices: dict[int, Tensor], weights: Tensor) ->
 def _run_chunk(bound: BoundPlan, inputs: Tensor, batch: int, sampler: Sampler | None) -> Tensor:
     plan, (heads, rows, _) = bound.plan, inputs.shape
 
-    def advance(state: Tensor, steps: list[Bound]) -> Tensor:
+    def advance(state: Tensor, steps: list) -> Tensor:
         complete = [
             (step, step.angles(inputs, bound.weights))
             if operand is None and isinstance(step, Diagonal)

@@ -1,0 +1,263 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from qiskit import QuantumCircuit
+from qiskit.circuit import Gate, Parameter, ParameterVector
+from qiskit.circuit import library as gates
+from qiskit.quantum_info import (
+    SparsePauliOp,
+    Statevector,
+    random_clifford,
+    random_pauli_list,
+    random_unitary,
+)
+from torch.testing import assert_close
+
+from qphead import QuantumLayer
+from qphead.backends.exact import Simulator, evolution, linear, simulator
+from tests.references import as_function, statevector_outputs, with_gradients
+
+STANDARD = {
+    name: gate
+    for name, gate in gates.get_standard_gate_name_mapping().items()
+    if isinstance(gate, Gate) and gate.num_qubits
+}
+X, W = ParameterVector("x", 3), ParameterVector("w", 4)
+
+
+def random_angle(rng):
+    a, b = (rng.choice([*X, *W, *W]) for _ in range(2))
+    return [a, a, a, float(rng.normal()), 0.5 - 2 * a + b, (3 - a) * (b + 1), a.sin()][
+        rng.integers(7)
+    ]
+
+
+def random_circuit(rng, num_qubits, length):
+    circuit = QuantumCircuit(num_qubits)
+    fitting = [gate for gate in STANDARD.values() if gate.num_qubits <= min(num_qubits, 3)]
+    for _ in range(length):
+        gate = fitting[rng.integers(len(fitting))]
+        if rng.random() < 0.1:
+            size = rng.integers(1, num_qubits + 1)
+            gate = gates.UnitaryGate(random_unitary(2 ** min(size, 5), seed=rng))
+        elif gate.params:
+            gate = gate.base_class(*(random_angle(rng) for _ in gate.params))
+        circuit.append(gate, rng.permutation(num_qubits)[: gate.num_qubits].tolist())
+    return circuit
+
+
+def layer_of(circuit, **options):
+    inputs = [each for each in circuit.parameters if each.name.startswith("x")]
+    return QuantumLayer.from_circuit(circuit, inputs, seed=0, **options).double()
+
+
+def sample(layer, batch=2):
+    x = torch.empty(batch, layer.in_features, dtype=torch.float64)
+    return x.uniform_(0.1, 0.9, generator=torch.Generator().manual_seed(1))
+
+
+def check(circuit, **options):
+    """Compare with Statevector on the circuit as it was given, and with finite differences."""
+    layer = layer_of(circuit, **options)
+    x = sample(layer).requires_grad_()
+    assert_close(layer(x), statevector_outputs(layer, x, circuit), atol=1e-10, rtol=0)
+    assert torch.autograd.gradcheck(as_function(layer), (x, layer.weight), fast_mode=True)
+
+
+def surrounded(gate, num_qubits=None):
+    """Put a gate between generic states, on qubits that are out of order."""
+    num_qubits = num_qubits or gate.num_qubits + 1
+    rng = np.random.default_rng(0)
+    circuit = QuantumCircuit(num_qubits)
+    for turn in range(2):
+        for qubit in range(num_qubits):
+            circuit.u(*rng.uniform(0, 6, 3), qubit)
+        if turn == 0:
+            circuit.append(gate, rng.permutation(num_qubits)[: gate.num_qubits].tolist())
+    return circuit
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.integers(1, 9), st.integers(0, 40), st.booleans())
+def test_random_circuits(seed, num_qubits, length, own_observables):
+    rng = np.random.default_rng(seed)
+    observables = [
+        SparsePauliOp(random_pauli_list(num_qubits, 2, seed=rng, phase=False), rng.normal(size=2))
+        for _ in range(2)
+    ]
+    circuit = random_circuit(rng, num_qubits, length)
+    check(circuit, num_heads=2, observables=observables if own_observables else "z")
+
+
+@given(st.integers(0, 10**6), st.integers(1, 8))
+def test_states_match_up_to_a_phase(seed, num_qubits):
+    rng = np.random.default_rng(seed)
+    circuit = random_circuit(rng, num_qubits, 25)
+    values = rng.uniform(0, 6, (1, 2, circuit.num_parameters))
+    states = Simulator(circuit, list(circuit.parameters))(torch.from_numpy(values))
+    for row, state in zip(values[0], states[0].numpy(), strict=True):
+        expected = Statevector(circuit.assign_parameters(row)).data
+        assert abs(np.vdot(expected, state)) == pytest.approx(1, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "limits",
+    [
+        [(evolution, "_STORAGE_LIMIT", 0)],
+        [(evolution, "_STORAGE_LIMIT", 0), (simulator, "_CPU_CHUNK", 2**8)],
+        [(simulator, "_CPU_CHUNK", 2**10), (simulator, "_RECOMPUTE_FROM", 0)],
+        [(evolution, "_PASS_COST", 10**6)],
+        [(linear, "_TABLE_LIMIT", 0)],
+    ],
+    ids=["adjoint", "chunks", "recomputed", "unitaries", "split tables"],
+)
+def test_the_routes_for_large_requests_give_the_same(monkeypatch, seed, limits):
+    def build():
+        if seed < 2:
+            return QuantumLayer(5, 3, 2, ["amplitude", "angle"][seed], seed=0).double()
+        return layer_of(random_circuit(np.random.default_rng(seed), 5, 30), num_heads=2)
+
+    monkeypatch.setattr(evolution, "_MAX_UNITARY_ENTRIES", 0)
+    layer = build()
+    x = sample(layer, 300)
+    expected = with_gradients(as_function(layer), x, layer.weight)
+    monkeypatch.undo()
+    for limit in limits:
+        monkeypatch.setattr(*limit)
+    assert_close(
+        with_gradients(as_function(build()), x, layer.weight), expected, atol=1e-11, rtol=0
+    )
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_every_standard_gate(name):
+    gate = STANDARD[name]
+    if gate.params:
+        gate = gate.base_class(*[X[0], W[0], W[1], X[1]][: len(gate.params)])
+    check(surrounded(gate))
+
+
+def composite(name):
+    circuit = QuantumCircuit(2, name=name, global_phase=W[1])
+    circuit.ry(X[0], 0)
+    circuit.crx(W[0], 0, 1)
+    return circuit
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        composite("mine").to_gate(),
+        composite("mine").to_instruction(),
+        composite("rzz").to_gate(),
+        composite("mine").to_gate().control(2, ctrl_state=1, annotated=False),
+        composite("mine").to_gate().control(1, annotated=True),
+        gates.CXGate(ctrl_state=0),
+        gates.MCXGate(4),
+        gates.MCPhaseGate(W[0], 3),
+        gates.QFTGate(3),
+        gates.PermutationGate([2, 0, 1]),
+        gates.DiagonalGate(np.exp(1j * np.arange(16))),
+        gates.StatePreparation([0.6, 0, 0, -0.8j]),
+        gates.PauliEvolutionGate(SparsePauliOp(["XYZ", "IYI"], [0.3, 1]), W[0]),
+        gates.UnitaryGate(random_unitary(64, seed=0)),
+        random_clifford(3, seed=0),
+    ],
+    ids=lambda gate: gate.name,
+)
+def test_composite_gates(gate):
+    check(surrounded(gate, 6))
+
+
+@pytest.mark.parametrize(
+    "angle",
+    [
+        X[0] * W[0] + W[1],
+        X[0] / (W[0] + 1) - 1 / X[1],
+        (X[0] - 2) ** 2 + X[1] ** W[0] + 2 ** X[0],
+        X[0].arccos() * X[1].arcsin() + W[0].arctan(),
+        X[0].exp().log() + X[1].tan() * W[0].cos(),
+        abs(X[0] - 2) * (X[1] - 2).sign() + W[0].conjugate(),
+        Parameter("x with spaces, and a comma") * Parameter("pi"),
+    ],
+    ids=str,
+)
+def test_parameter_expressions(angle):
+    check(surrounded(gates.RYGate(angle)))
+
+
+@pytest.mark.parametrize("num_qubits", [2, 6])
+def test_library_circuits(num_qubits):
+    check(gates.zz_feature_map(num_qubits).compose(gates.efficient_su2(num_qubits)))
+
+
+def test_the_order_of_the_lists_is_the_order_of_the_values():
+    circuit = QuantumCircuit(2)
+    circuit.ry(X[0] + W[0], 0)
+    circuit.ry(X[1] + W[1], 1)
+    layer = QuantumLayer.from_circuit(circuit, [X[1], X[0]], [W[1], W[0]])
+    layer.load_state_dict({"weight": torch.tensor([0.1, 0.2])})
+    assert_close(layer(torch.tensor([1.0, 2.0])), torch.tensor([2.2, 1.1]).cos())
+
+
+def test_final_measurements_and_barriers_are_ignored():
+    circuit = gates.zz_feature_map(3, insert_barriers=True)
+    plain = layer_of(circuit)
+    circuit.measure_all()
+    assert_close(layer_of(circuit)(sample(plain)), plain(sample(plain)))
+
+
+def test_later_changes_to_the_circuit_do_not_reach_the_layer():
+    circuit = gates.z_feature_map(2)
+    layer = layer_of(circuit)
+    circuit.x(0)
+    assert len(layer.circuit) == len(circuit) - 1
+
+
+def test_a_layer_without_inputs_takes_none():
+    layer = layer_of(gates.real_amplitudes(2))
+    assert_close(layer(), statevector_outputs(layer, torch.zeros(1, 0))[0])
+
+
+def test_the_ansatz_is_what_follows_the_encoding():
+    ansatz = gates.real_amplitudes(3)
+    assert layer_of(gates.z_feature_map(3).compose(ansatz)).ansatz == ansatz
+
+
+def reset_inside(circuit):
+    inner = QuantumCircuit(1)
+    inner.reset(0)
+    circuit.append(inner.to_instruction(), [0])
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (lambda circuit: circuit.reset(0), "reset"),
+        (reset_inside, "reset"),
+        (lambda circuit: circuit.initialize([0, 1], 0), "initialize.*prepare_state"),
+        (lambda circuit: circuit.measure(0, 0), "mid-circuit measurement"),
+        (lambda circuit: circuit.if_test((0, 1), QuantumCircuit(1), [0], []), "if_else"),
+        (lambda circuit: circuit.for_loop([1], None, QuantumCircuit(1), [0], []), "for_loop"),
+        (lambda circuit: circuit.append(Gate("mystery", 1, []), [0]), "mystery"),
+        (lambda circuit: circuit.rx(np.nan, 0), "finite"),
+    ],
+)
+def test_what_is_not_unitary_is_refused_by_name(add, message):
+    circuit = QuantumCircuit(1, 1)
+    add(circuit)
+    circuit.h(0)
+    with pytest.raises(ValueError, match=message):
+        QuantumLayer.from_circuit(circuit)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "weights", "message"),
+    [([X[0]], [], "neither"), ([X[0]], [X[0], W[0]], "twice"), ([X[1]], None, "not in")],
+)
+def test_parameter_lists_must_cover_the_circuit(inputs, weights, message):
+    with pytest.raises(ValueError, match=message):
+        QuantumLayer.from_circuit(composite("mine"), inputs, weights)

@@ -10,23 +10,31 @@ from sgg_backbone.metrics import Evaluator
 from sgg_backbone.statistics import TrainingStatistics
 
 
-def predicate_scores(logits: np.ndarray, predicate_counts: np.ndarray, tau: float) -> np.ndarray:
-    """Return probabilities in which predicate c is divided by prior(c)^tau.
+def predicate_scores(
+    logits: np.ndarray, predicate_counts: np.ndarray, balance: float
+) -> np.ndarray:
+    """Return probabilities tilted towards rare predicates.
 
-    Only the real predicates are re-weighted, among themselves. A pair keeps its probability of
-    being related at all, so tau changes which predicate it gets but hardly where it ranks. A tau
-    of 0 gives the softmax. A predicate never seen in training is not favoured.
+    A hit on a predicate with n of the N annotations adds 1/N to recall, and 1/(C n) to mean recall
+    over C predicates. The best guess for (1 − balance) R + balance mR so has the largest
+
+        p · (1 − balance + balance · N / (C n)).
+
+    A balance of 0 gives the softmax, and 1 divides it by the prior. Only the real predicates are
+    re-weighted, among themselves: a pair keeps its probability of being related at all. A
+    predicate never seen in training is not favoured.
 
     Args:
         logits: ``[pairs, predicates + 1]``, background first.
         predicate_counts: ``[predicates + 1]`` training annotations; entry 0 is ignored.
-        tau: At least 0.
+        balance: From 0 to 1.
     """
     counts = predicate_counts[1:]
-    offsets = tau * np.log(np.where(counts > 0, counts, counts.max()), dtype=logits.dtype)
+    rarity = counts[counts > 0].mean() / np.where(counts > 0, counts, counts.max())
+    offsets = np.log(1 - balance + balance * rarity, dtype=logits.dtype)
     plain = _softmax(logits)
     related = plain[:, 1:].sum(1, keepdims=True)
-    return np.hstack([plain[:, :1], related * _softmax(logits[:, 1:] - offsets)])
+    return np.hstack([plain[:, :1], related * _softmax(logits[:, 1:] + offsets)])
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -34,9 +42,9 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(1, keepdims=True)
 
 
-def with_scores(raw: Prediction, predicate_counts: np.ndarray, tau: float) -> Prediction:
+def with_scores(raw: Prediction, predicate_counts: np.ndarray, balance: float) -> Prediction:
     """Return a prediction that holds logits with `predicate_scores` in their place."""
-    scores = predicate_scores(raw.predicate_scores, predicate_counts, tau)
+    scores = predicate_scores(raw.predicate_scores, predicate_counts, balance)
     return replace(raw, predicate_scores=scores)
 
 
@@ -44,21 +52,22 @@ def measure(
     predictions: Iterable[Prediction],
     truths: Iterable[SceneGraph],
     statistics: TrainingStatistics,
-    taus: Sequence[float],
+    balances: Sequence[float],
     protocol: str = "standard",
 ) -> list[Evaluator]:
-    """Score predictions that hold logits, in one pass, and return an evaluator for each tau.
+    """Score predictions that hold logits, in one pass, and return an evaluator for each balance.
 
     A triplet is zero-shot if ``statistics`` lack it. The annotated-pairs protocol ranks raw
-    logits, as its paper does, so there tau has no effect.
+    logits, as its paper does, so there balance has no effect.
     """
     seen, counts = statistics.triplet_counts[:, :3], statistics.predicate_counts
     evaluators = [
-        Evaluator(statistics.num_predicates, seen_triplets=seen, protocol=protocol) for _ in taus
+        Evaluator(statistics.num_predicates, seen_triplets=seen, protocol=protocol)
+        for _ in balances
     ]
     for raw, truth in zip(predictions, truths, strict=True):
-        for evaluator, tau in zip(evaluators, taus, strict=True):
+        for evaluator, balance in zip(evaluators, balances, strict=True):
             evaluator.update(
-                with_scores(raw, counts, tau) if protocol == "standard" else raw, truth
+                with_scores(raw, counts, balance) if protocol == "standard" else raw, truth
             )
     return evaluators

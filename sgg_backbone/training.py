@@ -43,7 +43,7 @@ class Recipe(BaseModel):
     optimizer: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
     schedule: Literal["cosine", "constant"] = "cosine"
-    weight_decay: float = Field(default=0.1, ge=0)
+    weight_decay: float = Field(default=0.5, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     clip_norm: float = Field(default=5.0, gt=0)
     loss: Literal["plain", "weighted"] = "plain"
@@ -53,8 +53,8 @@ class Recipe(BaseModel):
     validations: int = Field(default=6, gt=0)
 
 
-DEFAULT_EPOCHS = 12
-STEP_RANGE = (400, 8000)
+DEFAULT_EPOCHS = 30
+STEP_RANGE = (500, 10_000)
 
 
 class DivergedError(ValueError):

@@ -17,7 +17,7 @@ def describe(validation: "Validation") -> str:
     """Return one line on a validation."""
     loss = "" if validation.loss is None else f"loss {validation.loss:.3f}  "
     metrics = "  ".join(f"{k} {validation.metrics[k]:.3f}" for k in ("R@100", "mR@100", "F@100"))
-    return f"epoch {validation.epoch:.1f}  {loss}val {metrics}  tau {validation.tau:g}"
+    return f"epoch {validation.epoch:.1f}  {loss}val {metrics}  balance {validation.balance:g}"
 
 
 @contextmanager

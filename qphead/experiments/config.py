@@ -24,12 +24,13 @@ class Config(Section):
 
     Attributes:
         seed: For the first weights, the order of images, background pairs and dropout.
-        tau: Predicate probabilities are divided by prior^tau. "auto" chooses it on validation.
+        balance: The weight of mean recall against recall in the scores; "auto" picks it on
+            validation. See `sgg_backbone.scoring.predicate_scores`.
     """
 
     task: Literal["predcls"] = "predcls"
     seed: int = Field(default=0, ge=0, lt=2**63)
-    tau: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
     head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
     training: Recipe = Recipe()
@@ -120,7 +121,7 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors():
         path = list(map(str, problem["loc"]))
         # Pydantic puts the member of a union that it tried second in the path.
-        member = path.pop(1) if len(path) > 1 and path[0] in (*_DEFAULT_NAMES, "tau") else ""
+        member = path.pop(1) if len(path) > 1 and path[0] in (*_DEFAULT_NAMES, "balance") else ""
         key = ".".join(path)
         if problem["type"] == "union_tag_invalid":
             text = "is {tag!r}, but must be one of {expected_tags}.".format(**problem["ctx"])

@@ -13,7 +13,7 @@ from sgg_backbone.data import synthetic_dataset
 from sgg_backbone.drawing import draw_scene_graph
 from sgg_backbone.files import atomic_write
 
-_SETTINGS = {"training.epochs": 12, "training.validations": 3}
+_SETTINGS = {"training.epochs": 30, "training.validations": 3}
 
 
 @dataclass(frozen=True)

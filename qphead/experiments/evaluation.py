@@ -1,6 +1,5 @@
 """Scoring a run on a split of a data set."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -33,33 +32,33 @@ def evaluate(
     *,
     split: str = "test",
     protocol: str = "standard",
-    tau: float | None = None,
+    balance: float | None = None,
     per_predicate: bool = False,
 ) -> dict[str, Any]:
-    """Return the evaluator's results, with the task, split, tau and step that they are for.
+    """Return the evaluator's results, with the task, split, balance and step that they are for.
 
     Args:
         run: A loaded model or its folder.
         data: A data set or its path. Its names must be in the run's vocabulary, in any order.
         split: "val" is held out of "train" as in training, where the data has none.
         protocol: "standard", or QPredSGG's "annotated-pairs", which ranks raw logits.
-        tau: The prior's exponent, in place of the run's.
+        balance: From 0 (favour recall) to 1 (favour mean recall), in place of the run's.
         per_predicate: Add ``"per_predicate"``: the recall at 100 of each predicate in the split.
     """
     model = run if isinstance(run, TrainedModel) else load(run)
-    if tau is None:
-        tau = model.tau if protocol == "standard" else 0.0
-    elif not 0 <= tau < math.inf:
-        raise ValueError(f"tau must be 0 or more, but is {tau}.")
-    elif tau and protocol != "standard":
-        raise ValueError(f"tau is for the standard protocol, but the protocol is {protocol!r}.")
+    if balance is None:
+        balance = model.balance if protocol == "standard" else 0.0
+    elif not 0 <= balance <= 1:
+        raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
+    elif balance and protocol != "standard":
+        raise ValueError(f"balance is for the standard protocol, not {protocol!r}.")
     dataset = as_dataset(data)
     scenes = split_for(model, dataset, split)
     with located(dataset.source):
         predictions = predict_logits(model.backbone, scenes)
-        (evaluator,) = measure(predictions, scenes, model.statistics, [tau], protocol)
+        (evaluator,) = measure(predictions, scenes, model.statistics, [balance], protocol)
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
-    result = labels | {"tau": tau, "step": model.step} | evaluator.compute()
+    result = labels | {"balance": balance, "step": model.step} | evaluator.compute()
     if per_predicate:
         names = model.vocabulary.predicates
         result["per_predicate"] = {names[i]: r for i, r in evaluator.per_predicate().items()}

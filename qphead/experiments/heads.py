@@ -15,7 +15,7 @@ class QuantumHeadConfig(Section):
     name: Literal["quantum"] = "quantum"
     num_qubits: int = Field(default=4, gt=0)
     num_layers: int = Field(default=2, gt=0)
-    num_heads: int = Field(default=16, gt=0)
+    num_heads: int = Field(default=8, gt=0)
     encoding: Literal["amplitude", "angle"] = "amplitude"
     ansatz: Literal["sel", "bel"] = "sel"
     observables: Literal["z", "parities"] = "parities"

@@ -11,7 +11,7 @@ class Validation(Section):
     Attributes:
         loss: The mean training loss since the last one; None if there is nothing to learn.
         seconds: Time spent on the run so far, over all its resumptions.
-        tau: The prior's exponent that ``metrics`` were scored with.
+        balance: The one that ``metrics`` were scored with.
         metrics: On the validation split, by the standard protocol.
     """
 
@@ -19,7 +19,7 @@ class Validation(Section):
     epoch: float
     loss: float | None
     seconds: float
-    tau: float
+    balance: float
     metrics: dict[str, float]
 
 

@@ -20,9 +20,9 @@ class CFENConfig(Section):
 
     name: Literal["cfen"] = "cfen"
     object_features: int = Field(default=128, gt=0)
-    state_features: int = Field(default=128, gt=0, multiple_of=2)
+    state_features: int = Field(default=64, gt=0, multiple_of=2)
     pair_geometry: bool = True
-    dropout: float = Field(default=0.2, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     dm_weight: float = Field(default=0.4, ge=0)
 
     def build(self, head: HeadConfig, statistics: TrainingStatistics) -> Backbone:

@@ -10,7 +10,7 @@ def _preset(head: Settings, loss: str = "weighted") -> Settings:
         "model": {"name": "cfen", "pair_geometry": False},
         "head": head,
         "training": {"loss": loss},
-        "tau": 0.0,
+        "balance": 0.0,
     }
 
 
@@ -41,7 +41,7 @@ PRESETS: dict[str, Settings] = {
 }
 
 # Where a model's defaults differ from the general ones.
-MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"tau": 0.0}}
+MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"balance": 0.0}}
 
 # The widths and optimiser of the paper that a model comes from. CFEN: QPredSGG's Table I.
 PAPER_SETTINGS: dict[str, Settings] = {

@@ -30,7 +30,7 @@ class TrainedModel:
 
     Attributes:
         backbone: The torch module, in evaluation mode.
-        tau: The prior's exponent, as set or as chosen on validation.
+        balance: How far scores favour rare predicates, as set or as chosen on validation.
         step: The training step that the weights are from.
     """
 
@@ -38,7 +38,7 @@ class TrainedModel:
     config: Config
     vocabulary: Vocabulary
     statistics: TrainingStatistics
-    tau: float
+    balance: float
     step: int
 
     @property
@@ -75,7 +75,9 @@ class TrainedModel:
                 f"but the run has classes 1 to {known}."
             ),
         )
-        return (with_scores(raw, counts, self.tau) for raw in predict_logits(self.backbone, scenes))
+        return (
+            with_scores(raw, counts, self.balance) for raw in predict_logits(self.backbone, scenes)
+        )
 
     def head_inputs(self, scenes: Scenes, pairs: Any) -> Tensor:
         """Return the head's inputs ``(branches, pairs, features)``.
@@ -89,7 +91,7 @@ class TrainedModel:
     def scores(self, head_outputs: Tensor) -> np.ndarray:
         """Turn the head's outputs ``(branches, pairs, classes)`` into `predict`'s probabilities."""
         logits = self.backbone.fuse(head_outputs).numpy(force=True)
-        return predicate_scores(logits, self.statistics.predicate_counts, self.tau)
+        return predicate_scores(logits, self.statistics.predicate_counts, self.balance)
 
     def _as_indices(self, labels: Any) -> Any:
         if not np.iterable(labels) or not any(isinstance(label, str) for label in labels):
@@ -139,4 +141,4 @@ def load(
     except RuntimeError as error:
         raise DataError(f"{file} does not fit the settings in {folder.run_file}: {error}") from None
     backbone.to(choose_device(device)).eval()
-    return TrainedModel(backbone, config, vocabulary, statistics, notes["tau"], notes["step"])
+    return TrainedModel(backbone, config, vocabulary, statistics, notes["balance"], notes["step"])

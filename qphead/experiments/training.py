@@ -24,7 +24,7 @@ from sgg_backbone.scoring import measure
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import DivergedError, Trainer
 
-TAUS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+BALANCES = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 Observer = Callable[[int, History], None]
 """Called with the number of steps taken and the history: after each step and each validation."""
@@ -93,13 +93,13 @@ def train(
                     f"train in a new folder, with a --learning-rate below "
                     f"{config.training.learning_rate:g}."
                 ) from None
-            tau, metrics = _validate(trainer.model, dataset.split("val"), statistics, config)
+            balance, metrics = _validate(trainer.model, dataset.split("val"), statistics, config)
             validation = Validation(
                 step=stop,
                 epoch=stop / trainer.steps_per_epoch,
                 loss=fmean(losses) if losses else None,
                 seconds=time.perf_counter() - began,
-                tau=tau,
+                balance=balance,
                 metrics=metrics,
             )
             history = history.model_copy(update={"validations": (*history.validations, validation)})
@@ -112,13 +112,15 @@ def train(
 def _validate(
     model: Backbone, scenes: Scenes, statistics: TrainingStatistics, config: Config
 ) -> tuple[float, dict[str, float]]:
-    """Return the best tau, of equals the smallest, and its metrics."""
-    taus = TAUS if config.tau == "auto" else (config.tau,)
+    """Return the best balance, of equals the smallest, and its metrics."""
+    balances = BALANCES if config.balance == "auto" else (config.balance,)
     results = [
-        e.compute() for e in measure(predict_logits(model, scenes), scenes, statistics, taus)
+        e.compute() for e in measure(predict_logits(model, scenes), scenes, statistics, balances)
     ]
-    tau, best = max(zip(taus, results, strict=True), key=lambda pair: pair[1][SELECTION_METRIC])
-    return tau, {key: value for key, value in best.items() if key != "protocol"}
+    balance, best = max(
+        zip(balances, results, strict=True), key=lambda pair: pair[1][SELECTION_METRIC]
+    )
+    return balance, {key: value for key, value in best.items() if key != "protocol"}
 
 
 def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
@@ -128,7 +130,7 @@ def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
     history. A run killed before that repeats the stretch, and writes the same files again.
     """
     latest = history.validations[-1]
-    weights, notes = trainer.model.state_dict(), {"step": latest.step, "tau": latest.tau}
+    weights, notes = trainer.model.state_dict(), {"step": latest.step, "balance": latest.balance}
     write_tensors(folder.checkpoint_file(latest.step), weights, notes)
     if latest is history.best:
         write_tensors(folder.weights_file, weights, notes)

@@ -57,7 +57,7 @@ class CFEN(Backbone):
             boxes; 0 for none.
         pair_geometry: If false, a pair's feature is its two states side by side, as in the paper.
             If true, a hidden layer mixes them with how the two boxes lie against each other.
-        dropout: On the encoder's inputs and states.
+        dropout: On the encoder's inputs and states, and on that hidden layer.
         dm_weight: λ_DM.
     """
 
@@ -85,12 +85,12 @@ class CFEN(Backbone):
         )
 
     def encode(self, batch: Batch) -> Tensor:
-        """Return ``(2, objects, width)``: each object in the fact and in the counterfactual."""
+        """Return each object's context, in the fact and in the counterfactual."""
         facts = self._describe(batch)
         both = torch.stack([facts, self.class_means(facts, batch.labels)], dim=1)
         inputs = self.feature_embedding(both) + self.label_embedding(batch.labels)[:, None]
-        inputs = self._drop(inputs)
-        states = self._drop(self.encoder(inputs, batch.parents, batch.depths))
+        inputs = self._drop(inputs, branch_axis=1)
+        states = self._drop(self.encoder(inputs, batch.parents, batch.depths), branch_axis=1)
         if self.mixer is not None:
             return self.mixer.roles(inputs, states)
         return states
@@ -99,7 +99,7 @@ class CFEN(Backbone):
         """Return ``(2, rows, 2 * encoder.out_features)``: the fact, then the counterfactual."""
         subjects, objects = batch.pairs[rows].unbind(1)
         if self.mixer is not None:
-            return self.mixer(context, batch.boxes, subjects, objects)
+            return self._drop(self.mixer(context, batch.boxes, subjects, objects), branch_axis=0)
         ends = [context.index_select(0, end).transpose(0, 1) for end in (subjects, objects)]
         return torch.cat(ends, dim=-1)
 
@@ -116,9 +116,11 @@ class CFEN(Backbone):
         )
         return super().loss(outputs, batch, class_weights) + self.dm_weight * matching
 
-    def _drop(self, values: Tensor) -> Tensor:
+    def _drop(self, values: Tensor, branch_axis: int) -> Tensor:
+        if not self.training:
+            return values
         # One mask serves both branches, or their difference would be mostly noise.
-        return values * self.dropout(torch.ones_like(values[:, :1])) if self.training else values
+        return values * self.dropout(torch.ones_like(values.narrow(branch_axis, 0, 1)))
 
     def _describe(self, batch: Batch) -> Tensor:
         boxes = geometry.box_features(batch.boxes)

@@ -19,8 +19,8 @@ def evaluate(
         Literal["standard", "annotated-pairs"],
         typer.Option(help="standard ranks all pairs; annotated-pairs is QPredSGG's own."),
     ] = "standard",
-    tau: Annotated[
-        float | None, typer.Option(help="Replace the run's tau: more trades R for mR.")
+    balance: Annotated[
+        float | None, typer.Option(help="0 favours R and 1 mR; by default the run's.")
     ] = None,
     step: Annotated[int | None, typer.Option(help="A checkpoint; by default the best.")] = None,
     per_predicate: Annotated[
@@ -34,14 +34,14 @@ def evaluate(
 
     model = experiments.load(run, step=step, device=device)
     result = experiments.evaluate(
-        model, data, split=split, protocol=protocol, tau=tau, per_predicate=per_predicate
+        model, data, split=split, protocol=protocol, balance=balance, per_predicate=per_predicate
     )
     if as_json:
         print_json(result)
         return
     out.print(
         f"{result['task']}, {split} split, {protocol} protocol, step {result['step']}, "
-        f"tau {result['tau']:g}"
+        f"balance {result['balance']:g}"
     )
     names = [key.removesuffix("@100") for key in result if key.endswith("@100")]
     ks = (20, 50, 100)

@@ -34,8 +34,9 @@ def train(
     epochs: Annotated[int | None, _setting(help="By default, set by the data's size.")] = None,
     batch_size: Annotated[int | None, _setting(help="Images in a step.")] = None,
     learning_rate: Annotated[float | None, _setting(help="The peak of the schedule.")] = None,
-    tau: Annotated[
-        str | None, _setting(help="Divide probabilities by prior^tau; auto picks it on validation.")
+    balance: Annotated[
+        str | None,
+        _setting(help="0 favours R and 1 mR; auto (the default) picks it on validation."),
     ] = None,
     config: Annotated[Path | None, _setting(help="A TOML file of settings; options win.")] = None,
     assignments: Annotated[
@@ -55,7 +56,7 @@ def train(
         "head": head,
         "task": task,
         "seed": seed,
-        "tau": tau,
+        "balance": balance,
         "training.epochs": epochs,
         "training.batch_size": batch_size,
         "training.learning_rate": learning_rate,
@@ -87,7 +88,7 @@ def train(
     if as_json:
         labels = {"run": str(run), "protocol": "standard", "task": settings.task, "split": "val"}
         totals = {"total_steps": history.total_steps, "seconds": history.validations[-1].seconds}
-        print_json(labels | totals | {"step": best.step, "tau": best.tau} | best.metrics)
+        print_json(labels | totals | {"step": best.step, "balance": best.balance} | best.metrics)
     else:
         score = shlex.join(["qphead", "evaluate", str(run), str(data)])
         out.print(f"Best by the standard protocol: {describe(best)}", soft_wrap=True)

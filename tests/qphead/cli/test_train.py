@@ -68,7 +68,6 @@ def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
 
 def test_the_demo_can_be_run_twice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("qphead.experiments.demonstration._SETTINGS", {"training.epochs": 1})
     assert "synthetic" in qphead("demo", "--images", 20).stdout
     second = json.loads(qphead("demo", "--images", 20, "--json").stdout)
     assert (second["data"], second["protocol"]) == ("synthetic", "standard")

@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 from qphead.experiments import PRESETS, Config, configure
 from qphead.experiments.trained import build_backbone
@@ -23,7 +22,7 @@ def test_quantum_presets_are_table_ii(preset, loss, circuit, weights):
     config = configure(preset=preset)
     head = config.head
     assert (head.num_qubits, head.encoding, head.ansatz) == circuit
-    assert (config.training.loss, config.tau, head.observables) == (loss, 0, "z")
+    assert (config.training.loss, config.balance, head.observables) == (loss, 0, "z")
     assert build_backbone(config, VG150).head.layer.weight.numel() == weights
 
 
@@ -37,8 +36,7 @@ def test_classical_presets_differ_in_their_loss_alone():
 )
 def test_paper_widths_give_the_papers_head_sizes(preset, total):
     config = configure(preset=preset, paper=True)
-    with torch.device("meta" if preset == "C2" else "cpu"):
-        head = config.head.build(2 * config.model.state_features, 51)
+    head = config.head.build(2 * config.model.state_features, 51)
     assert sum(p.numel() for p in head.parameters()) == total
     assert (config.training.optimizer, config.training.epochs, config.seed) == ("sgd", 56, 1337)
 
@@ -58,8 +56,8 @@ def test_another_kind_of_head_drops_the_presets_circuit():
 
 
 def test_the_frequency_table_is_plain_unless_asked():
-    assert configure({"model": "frequency"}).tau == 0
-    assert configure({"model": "frequency", "tau": "auto"}).tau == "auto"
+    assert configure({"model": "frequency"}).balance == 0
+    assert configure({"model": "frequency", "balance": "auto"}).balance == "auto"
 
 
 @pytest.mark.parametrize("preset", [None, *PRESETS])
@@ -76,7 +74,7 @@ def test_a_stored_configuration_reads_back(preset):
         ({"head": "mlp", "head.num_qubits": 3}, "not a setting of the mlp head"),
         ({"model": "cfn"}, "'cfn', but must be one of 'cfen'"),
         ({"training.learning_rate": "nan"}, "training.learning_rate is 'nan'"),
-        ({"tau": -1}, "tau is -1"),
+        ({"balance": -1}, "balance is -1"),
         ({"training": 3}, "training is 3"),
     ],
 )

@@ -109,17 +109,17 @@ def test_divergence_keeps_the_best_checkpoint(dataset, config, tmp_path, monkeyp
 
 def test_evaluate_uses_the_hold_out_that_training_used(dataset, tmp_path):
     unsplit = replace(dataset, splits={"train": dataset.split("train")})
-    best = train(unsplit, tmp_path, configure({"model": "frequency", "tau": "auto"})).best
+    best = train(unsplit, tmp_path, configure({"model": "frequency", "balance": "auto"})).best
     result = evaluate(tmp_path, unsplit, split="val")
-    assert result.items() >= (best.metrics | {"tau": best.tau}).items()
+    assert result.items() >= (best.metrics | {"balance": best.balance}).items()
     assert load(tmp_path).statistics.images == len(unsplit.with_validation().split("train"))
 
 
 def test_the_default_model_learns_what_labels_alone_cannot_tell(tmp_path):
     data = synthetic_dataset(400)
-    settings = {"training": {"epochs": 12, "validations": 1}}
+    settings = {"training": {"epochs": 20, "validations": 1}}
     train(data, tmp_path / "cfen", configure(settings))
-    train(data, tmp_path / "table", configure({"model": "frequency", "tau": "auto"}))
+    train(data, tmp_path / "table", configure({"model": "frequency", "balance": "auto"}))
     learned, counted = (evaluate(tmp_path / name, data)["F@100"] for name in ("cfen", "table"))
     assert learned > counted + 0.05
 

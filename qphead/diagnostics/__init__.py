@@ -1,0 +1,5 @@
+"""Expressibility, entanglement, trainability and cost of any Qiskit circuit, with error bars."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

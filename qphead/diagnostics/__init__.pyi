@@ -1,0 +1,61 @@
+from .ansatz import AnsatzDiagnosis, diagnose_circuit
+from .cost import (
+    GateCounts,
+    ParameterCounts,
+    Profile,
+    gate_counts,
+    parameter_counts,
+    profile_forward,
+)
+from .entanglement import Entropy, MeyerWallach, entanglement_entropy, meyer_wallach, page_entropy
+from .fidelity import Divergence, Expressibility, expressibility
+from .files import read_circuits
+from .fisher import FisherInformation, fisher_information
+from .gradients import GradientVariance, InertParameters, gradient_variance, inert_parameters
+from .plots import (
+    plot_fidelities,
+    plot_fisher_spectrum,
+    plot_gradient_variance,
+    plot_heads,
+    plot_sweep,
+)
+from .rewriting import with_free_angles, without_idle_qubits
+from .sweeps import Sweep, sweep
+from .trained import LayerDiagnosis, diagnose_layer
+
+__all__ = [
+    "AnsatzDiagnosis",
+    "Divergence",
+    "Entropy",
+    "Expressibility",
+    "FisherInformation",
+    "GateCounts",
+    "GradientVariance",
+    "InertParameters",
+    "LayerDiagnosis",
+    "MeyerWallach",
+    "ParameterCounts",
+    "Profile",
+    "Sweep",
+    "diagnose_circuit",
+    "diagnose_layer",
+    "entanglement_entropy",
+    "expressibility",
+    "fisher_information",
+    "gate_counts",
+    "gradient_variance",
+    "inert_parameters",
+    "meyer_wallach",
+    "page_entropy",
+    "parameter_counts",
+    "plot_fidelities",
+    "plot_fisher_spectrum",
+    "plot_gradient_variance",
+    "plot_heads",
+    "plot_sweep",
+    "profile_forward",
+    "read_circuits",
+    "sweep",
+    "with_free_angles",
+    "without_idle_qubits",
+]

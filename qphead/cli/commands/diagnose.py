@@ -1,0 +1,108 @@
+"""``qphead diagnose``."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from rich.text import Text
+
+from qphead.cli.output import JsonFlag, err, out, print_json, print_table
+
+if TYPE_CHECKING:
+    from qphead.diagnostics.results import Table
+
+app = typer.Typer()
+
+
+@app.command()
+def diagnose(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Run folders, and OpenQASM 2, OpenQASM 3 or QPY files."),
+    ] = None,
+    preset: Annotated[
+        list[str] | None, typer.Option(help="A preset such as Q3, or several: Q4a,Q4b,Q4c.")
+    ] = None,
+    qubits: Annotated[str, typer.Option(help="Sweep the presets over widths: 2,4,6 or 2-6.")] = "",
+    layers: Annotated[str, typer.Option(help="Sweep the presets over depths.")] = "",
+    data: Annotated[
+        Path | None, typer.Option(help="Also diagnose each run's trained head on this data set.")
+    ] = None,
+    split: Annotated[Literal["train", "val", "test"], typer.Option(help="Of --data.")] = "val",
+    free_angles: Annotated[
+        bool, typer.Option("--free-angles", help="Make a parameter of each fixed angle in a file.")
+    ] = False,
+    drop_idle: Annotated[
+        bool, typer.Option("--drop-idle", help="Leave out the idle qubits of a file.")
+    ] = False,
+    subsystem: Annotated[
+        str, typer.Option(help="The qubits for the entropy: 0,2. By default the first half.")
+    ] = "",
+    samples: Annotated[int, typer.Option(help="Pairs of states.")] = 5000,
+    bins: Annotated[int, typer.Option(help="Bins of the fidelities' histogram.")] = 75,
+    seed: Annotated[int, typer.Option(help="Fixes all that is drawn.")] = 0,
+    page: Annotated[Path | None, typer.Option("--out", help="Write an HTML report.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure expressibility, entanglement, trainability and cost, with standard errors."""
+    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
+        raise ValueError(f"--out must name an .html file, such as report.html, but it is {page}.")
+    widths, depths = _numbers("--qubits", qubits), _numbers("--layers", layers)
+    chosen = _numbers("--subsystem", subsystem) or None
+    # Without this, torch's profiler prints a line whenever it starts or stops.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    from qphead.experiments import diagnosis
+
+    with err.status("") as status:
+        report = diagnosis.diagnose(
+            *(paths or []),
+            presets=" ".join(preset or []).replace(",", " ").split(),
+            num_qubits=widths,
+            num_layers=depths,
+            data=data,
+            split=split,
+            free_angles=free_angles,
+            drop_idle=drop_idle,
+            subsystem=chosen,
+            num_samples=samples,
+            num_bins=bins,
+            seed=seed,
+            progress=lambda text: status.update(Text(text)),
+        )
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        for table in [*report.ansatz_tables(), report.cost_table()]:
+            _print_in_parts(table)
+        for table in (table for each in report.findings for table in each.trained_tables()):
+            print_table(table.columns, table.rows, table.title)
+        for note in report.notes():
+            out.print(note)
+    if page:
+        report.write_html(page)
+        err.print(f"Wrote {page}", soft_wrap=True)
+
+
+def _numbers(option: str, text: str) -> list[int]:
+    """Read a list such as "2,4,6-8"."""
+    numbers: list[int] = []
+    for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split():
+        found = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not span:
+            raise ValueError(f"{option} takes a list such as 2,4,6 or 2-6, but it has {part!r}.")
+        numbers += span
+    return list(dict.fromkeys(numbers))
+
+
+def _print_in_parts(table: "Table") -> None:
+    """Print as many columns at a time as fit the terminal, so that no figure is broken up."""
+    labels, *columns = zip(table.columns, *table.rows, strict=True)
+    # A heading may wrap between its words, and a column takes three more places for its border.
+    widest = max(len(text) for name, *cells in columns for text in [*name.split(), *cells])
+    across = max(1, (out.width - max(map(len, labels)) - 4) // (widest + 3))
+    for start in range(0, len(columns), across):
+        names, *rows = zip(labels, *columns[start : start + across], strict=True)
+        print_table(names, rows, table.title)

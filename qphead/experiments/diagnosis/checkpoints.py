@@ -1,0 +1,94 @@
+"""A run's trained head on real pairs, at each of its checkpoints."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+
+from qphead.diagnostics.trained import MIN_ROWS, LayerDiagnosis, diagnose_layer
+from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.trained import TrainedModel, load
+from qphead.head import QPHead
+from sgg_backbone.data import Scenes
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The head at one validation, beside the metrics that training measured there."""
+
+    step: int
+    epoch: float
+    metrics: dict[str, float]
+    layer: LayerDiagnosis
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A head on the same annotated pairs at each checkpoint.
+
+    Attributes:
+        step: The checkpoint that the run selected.
+        selected: The head at that step.
+        missing_steps: Checkpoints whose files are no longer in the folder.
+    """
+
+    split: str
+    step: int
+    selected: LayerDiagnosis
+    checkpoints: tuple[Checkpoint, ...]
+    missing_steps: tuple[int, ...]
+
+
+def annotated_pairs(scenes: Scenes, most: int, seed: int) -> np.ndarray:
+    """Return up to ``most`` distinct annotated pairs as rows of image, subject box, object box."""
+    images = np.repeat(np.arange(len(scenes)), scenes.relation_counts)
+    pairs = np.unique(np.column_stack([images, scenes.relations[:, :2]]), axis=0)
+    pairs = pairs[pairs[:, 1] != pairs[:, 2]]
+    if len(pairs) < MIN_ROWS:
+        raise ValueError(
+            f"At least {MIN_ROWS} annotated pairs are needed, but the split has {len(pairs)}. "
+            "Choose another with --split."
+        )
+    return pairs[np.sort(np.random.default_rng(seed).permutation(len(pairs))[:most])]
+
+
+def follow(
+    folder: RunFolder,
+    best: TrainedModel,
+    scenes: Scenes,
+    split: str,
+    progress: Callable[[str], object],
+    *,
+    subsystem: Iterable[int] | None,
+    num_samples: int,
+    num_bins: int,
+    seed: int,
+) -> Trajectory:
+    """Diagnose each checkpoint on what its backbone gives the head for the same annotated pairs.
+
+    Of a backbone with several branches, the first is taken: for CFEN, the real scene.
+    """
+    pairs = annotated_pairs(scenes, 2 * num_samples, seed)
+
+    @torch.no_grad()
+    def diagnosed(model: TrainedModel) -> LayerDiagnosis:
+        progress(f"the trained head at step {model.step}")
+        head = cast(QPHead, model.head)
+        features = head.encode(model.head_inputs(scenes, pairs)[0])
+        return diagnose_layer(
+            head.layer, features, subsystem=subsystem, num_bins=num_bins, seed=seed
+        )
+
+    selected, checkpoints, missing = diagnosed(best), [], []
+    for record in folder.history().validations:
+        if record.step == best.step:
+            layer = selected
+        elif folder.checkpoint_file(record.step).exists():
+            layer = diagnosed(load(folder.path, step=record.step))
+        else:
+            missing.append(record.step)
+            continue
+        checkpoints.append(Checkpoint(record.step, record.epoch, record.metrics, layer))
+    return Trajectory(split, best.step, selected, tuple(checkpoints), tuple(missing))

@@ -1,0 +1,65 @@
+"""What a subject costs in parameters, gates and time."""
+
+from dataclasses import dataclass
+
+import torch
+
+from qphead.diagnostics.cost import (
+    GateCounts,
+    ParameterCounts,
+    Profile,
+    gate_counts,
+    profile_forward,
+)
+from qphead.diagnostics.results import Result
+from qphead.diagnostics.rewriting import without_idle_qubits
+from qphead.experiments.diagnosis.subjects import Subject
+from qphead.layer import QuantumLayer
+
+# QPredSGG's batch size.
+BATCH_SIZE = 128
+
+
+@dataclass(frozen=True)
+class Cost(Result):
+    """The costs of one subject. A file has no encoding, head or model, so those are ``None``.
+
+    Attributes:
+        circuit: The gates of one head: the encoding and the ansatz.
+        forward: All heads on the exact backend; for a file, a batch of parameter vectors.
+    """
+
+    title = "Cost"
+
+    ansatz: GateCounts
+    circuit: GateCounts | None
+    head_parameters: ParameterCounts | None
+    model_parameters: ParameterCounts | None
+    forward: Profile
+
+    def summary(self) -> dict[str, str]:
+        rows: dict[str, str] = {}
+        if self.model_parameters and self.head_parameters:
+            rows |= self.model_parameters.summary()
+            rows["Parameters in the head"] = f"{self.head_parameters.total:,}"
+        for part, counts in (("ansatz", self.ansatz), ("encoded", self.circuit)):
+            if counts:
+                rows |= {f"{name}, {part}": text for name, text in counts.summary().items()}
+        return rows | self.forward.summary()
+
+
+def cost_of(subject: Subject, seed: int) -> Cost:
+    """Count and time a subject."""
+    layer = subject.layer
+    if layer is None:
+        active = without_idle_qubits(subject.ansatz)
+        layer = QuantumLayer.from_circuit(active, input_params=active.parameters, seed=seed)
+    generator = torch.Generator().manual_seed(seed)
+    inputs = torch.rand(BATCH_SIZE, layer.in_features, generator=generator)
+    return Cost(
+        ansatz=gate_counts(subject.ansatz),
+        circuit=gate_counts(layer.circuit) if subject.layer else None,
+        head_parameters=subject.head_parameters,
+        model_parameters=subject.model_parameters,
+        forward=profile_forward(layer, inputs),
+    )

@@ -1,0 +1,116 @@
+"""What can be diagnosed: a preset, a run folder, or the circuits in a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from qiskit import QuantumCircuit
+from torch import nn
+
+from qphead.diagnostics.cost import ParameterCounts, parameter_counts
+from qphead.diagnostics.files import read_circuits
+from qphead.diagnostics.results import printable
+from qphead.diagnostics.rewriting import in_standard_gates, with_free_angles, without_idle_qubits
+from qphead.diagnostics.sampling import simulable
+from qphead.experiments.config import configure
+from qphead.experiments.trained import TrainedModel, build_backbone, load
+from qphead.head import QPHead
+from qphead.layer import QuantumLayer
+from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.training import seeded
+
+# A preset's parameters are counted as QPredSGG counts them: for VG150, with 1024 features a box.
+_VG150 = TrainingStatistics(
+    images=0,
+    num_classes=150,
+    num_predicates=50,
+    visual_features=1024,
+    triplet_counts=np.empty((0, 4), dtype=np.int64),
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One circuit, with what is known of the model around it.
+
+    Attributes:
+        kind: "preset", "run" or "file".
+        source: The preset's name, or the path.
+        ansatz: What is sampled over random parameters.
+        layer: The heads that the ansatz is part of; a file has none.
+        num_layers: The depth of a preset's ansatz.
+    """
+
+    name: str
+    kind: str
+    source: str
+    ansatz: QuantumCircuit
+    layer: QuantumLayer | None = None
+    num_layers: int | None = None
+    head_parameters: ParameterCounts | None = None
+    model_parameters: ParameterCounts | None = None
+    model: TrainedModel | None = None
+
+
+def from_preset(name: str, num_qubits: Sequence[int], num_layers: Sequence[int]) -> list[Subject]:
+    """Return a preset at each of these widths and depths; an empty list keeps its own."""
+    subjects = []
+    for width, depth in product(num_qubits or [None], num_layers or [None]):
+        sizes = {"head.num_qubits": width, "head.num_layers": depth}
+        given = {key: size for key, size in sizes.items() if size is not None}
+        config = configure(given, preset=name, paper=True)
+        with seeded(config.seed):
+            layer = _quantum_head(config.head.build(1, 1), f"The preset {name}").layer
+        with torch.device("meta"):
+            backbone = build_backbone(config, _VG150)
+        depth = config.head.model_dump()["num_layers"]
+        label = f"{name}, {layer.num_qubits} qubits, depth {depth}" if given else name
+        counts = parameter_counts(backbone.head), parameter_counts(backbone)
+        subjects.append(Subject(label, "preset", name, layer.ansatz, layer, depth, *counts))
+    return subjects
+
+
+def from_run(path: Path) -> Subject:
+    """Return a run's head, with the weights that were best on validation."""
+    model = load(path)
+    layer = _quantum_head(model.head, f"The run {path}").layer.with_backend("exact")
+    counts = parameter_counts(model.head), parameter_counts(model.backbone)
+    return Subject(path.resolve().name, "run", str(path), layer.ansatz, layer, None, *counts, model)
+
+
+def from_file(path: Path, free_angles: bool, drop_idle: bool) -> list[Subject]:
+    """Return a file's circuits, or refuse the first that cannot be simulated."""
+    circuits, subjects = read_circuits(path), []
+    for number, circuit in enumerate(circuits, start=1):
+        suffix = f" #{number} {circuit.name}" if len(circuits) > 1 else ""
+        try:
+            ansatz = simulable(without_idle_qubits(circuit) if drop_idle else circuit)
+            ansatz = with_free_angles(ansatz) if free_angles else ansatz
+            in_standard_gates(ansatz)  # Refuses a gate that has no definition.
+        except (ValueError, MemoryError) as error:
+            raise type(error)(printable(f"{path}{suffix}: {error}")) from None
+        subjects.append(Subject(path.name + suffix, "file", str(path), ansatz))
+    return subjects
+
+
+def told_apart(subjects: Sequence[Subject]) -> list[Subject]:
+    """Return the subjects with their paths as names wherever two have the same name."""
+    names = [subject.name for subject in subjects]
+    return [
+        replace(each, name=str(Path(each.source).with_name(each.name)))
+        if names.count(each.name) > 1 and Path(each.source).name
+        else each
+        for each in subjects
+    ]
+
+
+def _quantum_head(head: nn.Module, owner: str) -> QPHead:
+    if not isinstance(head, QPHead):
+        raise ValueError(
+            f"{owner} has no quantum head, so there is no circuit to diagnose. "
+            "Give a run that was trained with --head quantum, or a preset such as Q3."
+        )
+    return head

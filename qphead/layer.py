@@ -155,13 +155,13 @@ class QuantumLayer(TorchConnector):
         if _under_autocast(x):
             with torch.autocast(x.device.type, enabled=False):
                 return self._run(x, weight)
-        heads, leading = self.num_heads, x.shape[:-1]
-        batch = math.prod(leading)
-        if batch == 0:
+        leading = x.shape[:-1]
+        if 0 in leading:
             return (x.sum(-1, keepdim=True) + weight.sum()).expand(*leading, self.out_features)
-        features = x.reshape(batch, heads, self.in_features // heads).transpose(0, 1)
-        outputs = self._runner(features, weight.view(heads, 1, weight.shape[0] // heads))
-        return outputs.transpose(0, 1).reshape(*leading, self.out_features)
+        if len(leading) == 1:
+            return self._runner.side_by_side(x, weight)
+        outputs = self._runner.side_by_side(x.reshape(math.prod(leading), self.in_features), weight)
+        return outputs.reshape(*leading, self.out_features)
 
     def _input_error(self, x: object) -> Exception:
         if not isinstance(x, Tensor) or x.is_complex():

@@ -33,6 +33,13 @@ class Runner(ABC):
             Shape ``(heads, batch, observables)``.
         """
 
+    def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
+        """The same for ``(batch, heads · features)`` and flat weights, as a layer has them."""
+        heads, (batch, width) = self.num_heads, features.shape
+        by_head = features.reshape(batch, heads, width // heads).transpose(0, 1)
+        outputs = self(by_head, weights.reshape(heads, 1, len(weights) // heads))
+        return outputs.transpose(0, 1).flatten(1)
+
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return the outputs without shot noise, where the backend can leave it out."""
         return self(features, weights)
@@ -49,7 +56,7 @@ class Runner(ABC):
         return nullcontext()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Backend(ABC):
     """A way to run circuits, with its options.
 

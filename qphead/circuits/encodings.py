@@ -77,7 +77,7 @@ class AmplitudeEncoding(Encoding):
         return circuit
 
     def angles(self, features: Tensor) -> Tensor:
-        nodes = self.amplitudes(features)
+        nodes, _ = self.amplitudes(features)
         # Below this, the squares in the derivative of atan2 underflow.
         negligible = torch.finfo(nodes.dtype).tiny ** 0.5
         levels = []
@@ -90,16 +90,17 @@ class AmplitudeEncoding(Encoding):
         return torch.cat(levels[::-1], dim=-1)
 
     @staticmethod
-    def amplitudes(features: Tensor) -> Tensor:
-        """Return the encoded state up to its norm, with the largest magnitude scaled to 1.
+    def amplitudes(features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the encoded state up to its norm, and the scale that it was divided by.
 
-        The scale keeps squares from overflowing or vanishing. It carries no gradient, since
-        nothing that is computed from the normalised state depends on it.
+        The scale keeps squares from overflowing or vanishing. NumPy arrays work too.
         """
-        scale = features.detach().abs().amax(dim=-1, keepdim=True)
+        scale = abs(features).sum(-1)[..., None]
         empty = scale == 0
-        first = torch.nn.functional.pad(empty.to(scale.dtype), (0, features.shape[-1] - 1))
-        return features / (scale + empty) + first
+        scale = scale + empty
+        state = features / scale
+        state[..., :1] += empty
+        return state, scale
 
 
 def _between_cnots(angles: Tensor) -> Tensor:

@@ -1,161 +1,129 @@
-"""Gate angles as functions of a circuit's inputs and weights, evaluated together in torch."""
+"""Read Qiskit's parameter expressions as linear combinations of a few source tensors.
+
+The sources are the inputs, the weights, and one for each kind of formula that is not linear. All
+the products in a feature map, say, are then a single multiplication.
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-import torch
 from qiskit.circuit import Parameter, ParameterExpression
-from torch import Tensor
+from scipy import sparse
 
-from qphead.backends.exact.linear import SparseMap
-
-# Keyed by SymPy's class names. Parameters are real, so conjugation does nothing.
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "Mul": torch.mul,
-    "Pow": torch.pow,
-    "Abs": torch.abs,
-    "conjugate": torch.positive,
-    **{
-        name: getattr(torch, name)
-        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log", "sign")
-    },
-}
+from qphead.backends.exact.linear import linear
+from qphead.backends.exact.operands import FUNCTIONS, INPUTS, ONE, WEIGHTS, Affine, Formula
 
 
 class Variable(NamedTuple):
-    """One of the "inputs", which differ by sample, or of the "weights", which a batch shares."""
+    """One entry of a source."""
 
-    kind: str
+    source: int
     position: int
-
-
-class Formula(NamedTuple):
-    """A function that is not linear, of other angles."""
-
-    name: str
-    arguments: tuple["Angle", ...]
+    per_sample: bool
 
 
 @dataclass(frozen=True)
 class Angle:
-    """A constant plus a linear combination of variables and formulas."""
+    """A constant plus a linear combination of variables."""
 
     constant: float = 0.0
-    terms: tuple[tuple[Variable | Formula, float], ...] = ()
+    terms: tuple[tuple[Variable, float], ...] = ()
 
     @property
-    def kinds(self) -> set[str]:
-        """The kinds of variable on which the angle depends."""
-        kinds = set()
-        for source, _ in self.terms:
-            if isinstance(source, Variable):
-                kinds.add(source.kind)
-            else:
-                kinds.update(*(argument.kinds for argument in source.arguments))
-        return kinds
+    def per_sample(self) -> bool:
+        return any(variable.per_sample for variable, _ in self.terms)
 
     def __add__(self, other: "Angle") -> "Angle":
         return Angle(self.constant + other.constant, self.terms + other.terms)
 
     def __mul__(self, factor: float) -> "Angle":
-        terms = tuple((source, value * factor) for source, value in self.terms)
+        terms = tuple((variable, value * factor) for variable, value in self.terms)
         return Angle(self.constant * factor, terms)
 
 
-def parse_angle(value: ParameterExpression | float, variables: Mapping[str, Variable]) -> Angle:
-    """Translate a gate's parameter; ``variables`` is keyed by parameter name."""
-    if isinstance(value, Parameter):
-        return Angle(0.0, ((variables[value.name], 1.0),))
-    if isinstance(value, ParameterExpression) and value.parameters:
-        return _from_sympy(value.sympify(), variables)
-    if not math.isfinite(value):
-        raise ValueError(f"A gate's angle must be finite, but one is {value}.")
-    return Angle(float(value))
+class Sources:
+    """The variables of a circuit, and the formulas of them that its angles use."""
 
+    def __init__(self, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
+        self._sizes = {INPUTS: len(inputs), WEIGHTS: len(weights), ONE: 1}
+        self._named = {
+            parameter.name: Variable(source, position, per_sample=source == INPUTS)
+            for source, listed in ((INPUTS, inputs), (WEIGHTS, weights))
+            for position, parameter in enumerate(listed)
+        }
+        self._source_of: dict[tuple, int] = {}
+        self._calls: dict[tuple, dict[tuple[Angle, ...], int]] = {}
 
-def _from_sympy(node: Any, variables: Mapping[str, Variable]) -> Angle:
-    if node.is_Symbol:
-        return Angle(0.0, ((variables[node.name], 1.0),))
-    name = type(node).__name__
-    if node.is_number and node.is_real:
-        return Angle(float(node))
-    arguments = tuple(_from_sympy(argument, variables) for argument in node.args)
-    if name == "Add":
-        return sum(arguments, Angle())
-    if name == "Mul":
-        return reduce(_product, arguments)
-    if name not in _FUNCTIONS:
-        raise ValueError(f"A gate's angle must be a real function, but one contains {node}.")
-    return Angle(0.0, ((Formula(name, arguments), 1.0),))
+    def parse(self, value: ParameterExpression | float) -> Angle:
+        """Translate a gate's parameter."""
+        if isinstance(value, Parameter):
+            return Angle(0.0, ((self._named[value.name], 1.0),))
+        if isinstance(value, ParameterExpression) and value.parameters:
+            return self._from_sympy(value.sympify())
+        if not math.isfinite(value):
+            raise ValueError(f"A gate's angle must be finite, but one is {value}.")
+        return Angle(float(value))
 
+    def matrices(self, angles: Sequence[Angle]) -> dict[int, sparse.coo_array]:
+        """Return, for each source that is used, its coefficients ``(entries, angles)``."""
+        found: dict[int, list[tuple[float, int, int]]] = {}
+        for column, angle in enumerate(angles):
+            for variable, value in angle.terms:
+                found.setdefault(variable.source, []).append((value, variable.position, column))
+        result = {}
+        for source, entries in found.items():
+            values, *places = zip(*entries, strict=True)
+            shape = self._sizes[source], len(angles)
+            result[source] = sparse.coo_array((values, places), shape=shape)
+        return result
 
-def _product(left: Angle, right: Angle) -> Angle:
-    if not left.terms:
-        return right * left.constant
-    if not right.terms:
-        return left * right.constant
-    return Angle(0.0, ((Formula("Mul", (left, right)), 1.0),))
+    def formulas(self) -> tuple[Formula, ...]:
+        """Return the formulas, each after those that it reads."""
+        return tuple(
+            Formula(
+                self._source_of[kind],
+                *kind[:2],
+                tuple(self._affine(angles) for angles in zip(*calls, strict=True)),
+            )
+            for kind, calls in self._calls.items()
+        )
 
+    def _affine(self, angles: Sequence[Angle]) -> Affine:
+        maps = {source: linear(matrix) for source, matrix in self.matrices(angles).items()}
+        return Affine.of(maps, [angle.constant for angle in angles])
 
-@dataclass(frozen=True)
-class _Part:
-    """The share of some angles that comes from the inputs, the weights or one function."""
+    def _from_sympy(self, node: Any) -> Angle:
+        if node.is_Symbol:
+            return Angle(0.0, ((self._named[node.name], 1.0),))
+        if node.is_number and node.is_real:
+            return Angle(float(node))
+        name, arguments = type(node).__name__, [self._from_sympy(each) for each in node.args]
+        if name == "Add":
+            return sum(arguments, Angle())
+        if name == "Mul":
+            return reduce(self._product, arguments)
+        if name == "conjugate":
+            return arguments[0]
+        if name not in FUNCTIONS:
+            raise ValueError(f"A gate's angle must be a real function, but one contains {node}.")
+        return self._call(name, *arguments)
 
-    source: str
-    arguments: tuple["Angles", ...]
-    spread: SparseMap
+    def _product(self, left: Angle, right: Angle) -> Angle:
+        if not left.terms:
+            return right * left.constant
+        if not right.terms:
+            return left * right.constant
+        return self._call("Mul", left, right)
 
-
-@dataclass(frozen=True)
-class Angles:
-    """Many angles at once. Formulas with the same function take one call of it."""
-
-    parts: tuple[_Part, ...]
-    constant: Tensor | None
-    per_sample: bool
-
-    @classmethod
-    def of(cls, angles: Sequence[Angle]) -> "Angles":
-        entries: dict[tuple, list[tuple[Any, int, float]]] = defaultdict(list)
-        for row, angle in enumerate(angles):
-            for source, value in angle.terms:
-                if isinstance(source, Variable):
-                    key: tuple = (source.kind,)
-                else:
-                    # Constant exponents stay apart, as x ** y has no derivative in y for x < 0.
-                    key = (source.name, *(bool(each.terms) for each in source.arguments))
-                entries[key].append((source, row, value))
-        parts = []
-        for (name, *_), found in entries.items():
-            sources, rows, values = zip(*found, strict=True)
-            if name in _FUNCTIONS:
-                columns = list(range(len(sources)))
-                by_place = zip(*(source.arguments for source in sources), strict=True)
-                arguments = tuple(cls.of(each) for each in by_place)
-            else:
-                columns, arguments = [source.position for source in sources], ()
-            parts.append(_Part(name, arguments, SparseMap.of(columns, rows, values, len(angles))))
-        constant = torch.tensor([[[each.constant for each in angles]]], dtype=torch.float64)
-        per_sample = any("inputs" in angle.kinds for angle in angles)
-        return cls(tuple(parts), constant if constant.any() or not parts else None, per_sample)
-
-    def __call__(self, inputs: Tensor, weights: Tensor) -> Tensor:
-        """Map ``(heads, batch, inputs)`` and ``(heads, 1, weights)`` to ``(heads, batch, angles)``.
-
-        An axis on which the angles do not depend has length 1.
-        """
-        total = self.constant
-        for part in self.parts:
-            if part.arguments:
-                values = _FUNCTIONS[part.source](
-                    *[each(inputs, weights) for each in part.arguments]
-                )
-            else:
-                values = inputs if part.source == "inputs" else weights
-            total = part.spread(values) if total is None else total + part.spread(values)
-        assert total is not None
-        return total
+    def _call(self, name: str, *arguments: Angle) -> Angle:
+        per_sample = any(each.per_sample for each in arguments)
+        # Calls share a source if they read the same sources, so none can depend on its own.
+        kind = (name, per_sample, *(frozenset(v.source for v, _ in a.terms) for a in arguments))
+        source = self._source_of.setdefault(kind, len(self._sizes))
+        calls = self._calls.setdefault(kind, {})
+        position = calls.setdefault(arguments, len(calls))
+        self._sizes[source] = len(calls)
+        return Angle(0.0, ((Variable(source, position, per_sample), 1.0),))

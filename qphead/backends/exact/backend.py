@@ -1,10 +1,8 @@
 """The default backend, which simulates on the input's device and trains by backpropagation."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +10,9 @@ from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
 from qphead.backends.exact.memory import check_fits
-from qphead.backends.exact.simulator import BoundPlan, Simulator
+from qphead.backends.exact.simulator import Simulator
 from qphead.backends.shots import with_shot_noise
-from qphead.circuits import HeadCircuit
+from qphead.circuits import AmplitudeEncoding, HeadCircuit
 
 
 @dataclass(frozen=True)
@@ -34,45 +32,34 @@ class _ExactRunner(Runner):
     ) -> None:
         super().__init__(head, num_heads)
         check_fits(head.num_qubits, num_heads, torch.float32, torch.device("cpu"))
-        self._loads_amplitudes = head.loads_amplitudes
+        rng = np.random.default_rng(seed)
         self._simulator = Simulator(
-            head.body, head.body_inputs, head.weight_params, head.observables, head.loads_amplitudes
+            head.body,
+            head.body_inputs,
+            head.weight_params,
+            head.observables,
+            head.loads_amplitudes,
+            sampler=None if shots is None else partial(with_shot_noise, shots=shots, rng=rng),
         )
-        self._sampler = None
-        if shots is not None:
-            self._sampler = partial(with_shot_noise, shots=shots, rng=np.random.default_rng(seed))
-        self._frozen: dict[str, BoundPlan] | None = None
+        self._takes_features = head.loads_amplitudes or not isinstance(
+            head.encoding, AmplitudeEncoding
+        )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_frozen": None}
+    def __call__(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
+        inputs = features if self._takes_features else self.head.input_values(features)
+        return self._simulator(inputs, weights, sample)
 
-    def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
-        return self._run(features, weights, self._sampler)
+    def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
+        if self._takes_features:
+            return self._simulator.side_by_side(features, weights, self.num_heads, sample=True)
+        return super().side_by_side(features, weights)
 
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
-        return self._run(features, weights, None)
-
-    def _run(self, features: Tensor, weights: Tensor, sampler: Any) -> Tensor:
-        simulator = self._simulator
-        if self._frozen is None:
-            bound = simulator.bind(weights, features.shape[1])
-        else:
-            key = simulator.prepare(weights.dtype, weights.device)
-            if key not in self._frozen:
-                with torch.inference_mode(False):
-                    self._frozen[key] = simulator.bind(weights.detach().clone())
-            bound = self._frozen[key]
-        inputs = features if self._loads_amplitudes else self.head.input_values(features)
-        return simulator.run(bound, inputs, sampler)
+        return self(features, weights, sample=False)
 
     def prepare(self, dtype: torch.dtype, device: torch.device) -> None:
         check_fits(self.head.num_qubits, self.num_heads, dtype, device)
         self._simulator.prepare(dtype, device)
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        outer, self._frozen = self._frozen, {}
-        try:
-            yield
-        finally:
-            self._frozen = outer
+    def frozen(self) -> AbstractContextManager[None]:
+        return self._simulator.frozen()

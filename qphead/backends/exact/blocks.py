@@ -2,21 +2,23 @@
 
 A run of gates with r phases θ is a trigonometric polynomial, Σₛ exp(−i s·θ / 2) Cₛ over the 2ʳ
 sign patterns s. The constant matrices Cₛ absorb every fixed gate, so the run's matrix is one row of
-cosines times a table. A block with more phases is a product of such factors.
+sines times a table. A block with more phases is a product of such factors.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-import torch
 from qiskit.circuit.library import CXGate, XGate
-from torch import Tensor
+from scipy import sparse
 
-from qphead.backends.exact.angles import Angle, Angles
-from qphead.backends.exact.linear import parity_signs
+from qphead.backends.exact.angles import Angle, Sources
+from qphead.backends.exact.arrays import Array, as_pairs, conjugate, from_pairs, joined, library
+from qphead.backends.exact.linear import Linear, linear, parity_signs
 from qphead.backends.exact.lowering import Fixed, Flip, Operation, Phase
+from qphead.backends.exact.operands import Affine, Gradients
 
 # A table doubles with each phase, while each further factor costs one small matrix product.
 _MAX_PHASES = 5
@@ -84,14 +86,12 @@ class _Factors:
 
     blocks: tuple[int, ...]
     counts: tuple[int, ...]
-    angles: Angles
-    frequencies: Tensor
-    offsets: Tensor
-    tables: Tensor
+    phases: Affine
+    tables: Array
     size: int
 
     @classmethod
-    def of(cls, blocks: dict[int, Block]) -> "_Factors":
+    def of(cls, blocks: dict[int, Block], sources: Sources) -> "_Factors":
         lengths = {key: len(block.phases) for key, block in blocks.items()}
         width = min(
             range(1, _MAX_PHASES + 1),
@@ -103,63 +103,84 @@ class _Factors:
         factors = [factor for level in levels for factor in level]
         size, half = len(blocks[order[0]].constants[0]), 2 ** (width - 1)
         tables = np.zeros((len(factors), 2, half, size, size), dtype=complex)
-        frequencies = np.zeros((len(factors), width, 2, half))
-        patterns = parity_signs([1 << bit for bit in range(width)], width)[:, None, :half]
+        patterns = np.tile(parity_signs([1 << bit for bit in range(width)], width)[:, :half], 2) / 2
         angles = []
         for index, (key, start) in enumerate(factors):
-            count = min(width, lengths[key] - start)
-            tables[index, :, : 2 ** (count - 1)] = blocks[key].table(start, count)
-            frequencies[index, :count] = patterns[:count] / 2
-            # A short factor repeats its last angle, at frequency zero.
-            angles += [blocks[key].phases[start + min(k, count - 1)][1] for k in range(width)]
+            own = [angle for _, angle in blocks[key].phases[start : start + width]]
+            tables[index, :, : 2 ** (len(own) - 1)] = blocks[key].table(start, len(own))
+            angles += own + [Angle()] * (width - len(own))
+        frequencies = sparse.kron(sparse.eye_array(len(factors)), patterns, format="csr")
+        maps: dict[int, Linear] = {
+            source: linear(matrix @ frequencies)
+            for source, matrix in sources.matrices(angles).items()
+        }
         return cls(
             tuple(order),
             tuple(map(len, levels)),
-            Angles.of(angles),
-            torch.from_numpy(frequencies).flatten(2),
-            torch.from_numpy(np.repeat([0, -np.pi / 2], half)),
-            torch.from_numpy(tables.view(float)).view(len(factors), 2 * half, -1),
+            # A quarter turn makes the first half of the sines cosines.
+            Affine.of(maps, np.tile(np.repeat([np.pi / 2, 0], half), len(factors))),
+            tables.view(float).reshape(len(factors), 2 * half, -1),
             size,
         )
 
-    def __call__(self, weights: Tensor) -> list[Tensor]:
-        heads = weights.shape[0]
-        angles = self.angles(weights, weights).view(heads, *self.frequencies.shape[:2])
-        waves = self.offsets.baddbmm(angles.transpose(0, 1), self.frequencies).cos()
-        factors = torch.view_as_complex(waves.bmm(self.tables).view(-1, self.size, self.size, 2))
-        product, *levels = _split(factors, [count * heads for count in self.counts])
-        finished: list[Tensor] = []
-        for level in levels:
-            going = level.shape[0]
-            product, *done = _split(product, [going] + [heads] * ((len(product) - going) // heads))
-            product, finished = product.bmm(level), done + finished
-        return _split(product, [heads] * self.counts[-1]) + finished
+    def apply(self, sources: dict[int, Array]) -> tuple[list[Array], tuple]:
+        """Return the matrices of ``blocks``, and a memo."""
+        phases = self.phases.apply(sources)
+        heads = len(phases)
+        waves = library(phases).sin(phases).reshape(heads, len(self.tables), -1).swapaxes(0, 1)
+        factors = from_pairs(waves @ self.tables).reshape(-1, heads, self.size, self.size)
+        product, start = factors[: self.counts[0]], self.counts[0]
+        finished, steps = [], []
+        for before, count in pairwise(self.counts):
+            if count < before:
+                product, finished = product[:count], [*product[count:], *finished]
+            steps.append((product, factors[start : start + count]))
+            product, start = product @ steps[-1][1], start + count
+        return [*product, *finished], (phases, steps)
 
-
-def _split(matrices: Tensor, sizes: list[int]) -> list[Tensor]:
-    return list(matrices.split_with_sizes(sizes)) if len(sizes) > 1 else [matrices]
+    def pull_back(self, memo: tuple, sources: dict[int, Array], totals: Gradients) -> None:
+        assert totals.matrices is not None
+        phases, steps = memo
+        duals = joined([totals.matrices[key][None] for key in self.blocks])
+        dual, of_factors = duals[: self.counts[-1]], []
+        for before, (product, level) in zip(self.counts[-2::-1], steps[::-1], strict=True):
+            of_factors.append(product.mT @ dual)
+            dual = dual @ level.mT
+            if len(dual) < before:
+                dual = joined([dual, duals[len(dual) : before]])
+        gradient = as_pairs(conjugate(joined([dual, *of_factors[::-1]])))
+        of_waves = gradient.reshape(len(self.tables), len(phases), -1) @ self.tables.mT
+        of_phases = of_waves.swapaxes(0, 1).reshape(phases.shape) * library(phases).cos(phases)
+        self.phases.pull_back(of_phases, sources, totals.sources)
 
 
 @dataclass(frozen=True)
 class BlockMatrices:
-    """Maps weights ``(heads, 1, weights)`` to each block's transposed matrix ``(heads, d, d)``."""
+    """Maps the weights to each block's transposed matrix ``(heads, d, d)``."""
 
-    constant: dict[int, Tensor]
+    constant: dict[int, Array]
     trainable: tuple[_Factors, ...]
 
     @classmethod
-    def of(cls, blocks: Sequence[Block]) -> "BlockMatrices":
+    def of(cls, blocks: Sequence[Block], sources: Sources) -> "BlockMatrices":
         constant, by_size = {}, dict[int, dict[int, Block]]()
         for key, block in enumerate(blocks):
             if block.phases:
                 by_size.setdefault(len(block.constants[0]), {})[key] = block
             else:
-                constant[key] = torch.from_numpy(block.constants[0].T.astype(complex, order="C"))
-        return cls(constant, tuple(_Factors.of(each) for each in by_size.values()))
+                constant[key] = block.constants[0].T.astype(complex, order="C")[None]
+        return cls(constant, tuple(_Factors.of(each, sources) for each in by_size.values()))
 
-    def __call__(self, weights: Tensor) -> dict[int, Tensor]:
-        heads = weights.shape[0]
-        matrices = {key: matrix.expand(heads, -1, -1) for key, matrix in self.constant.items()}
+    def apply(self, sources: dict[int, Array]) -> tuple[dict[int, Array], list[tuple]]:
+        """Return the matrices by block, and a memo."""
+        matrices, memos = dict(self.constant), []
         for factors in self.trainable:
-            matrices.update(zip(factors.blocks, factors(weights), strict=True))
-        return matrices
+            built, memo = factors.apply(sources)
+            matrices.update(zip(factors.blocks, built, strict=True))
+            memos.append(memo)
+        return matrices, memos
+
+    def pull_back(self, memos: list[tuple], sources: dict[int, Array], totals: Gradients) -> None:
+        """Add what the duals of the matrices give to the gradients of the sources."""
+        for factors, memo in zip(self.trainable, memos, strict=True):
+            factors.pull_back(memo, sources, totals)

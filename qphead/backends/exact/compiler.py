@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from torch import Tensor
 
-from qphead.backends.exact.angles import Variable
+from qphead.backends.exact.angles import Sources
+from qphead.backends.exact.arrays import Array
 from qphead.backends.exact.blocks import Block, BlockMatrices
 from qphead.backends.exact.frame import Frame
 from qphead.backends.exact.fusion import Fuser, Pending
-from qphead.backends.exact.linear import Parities, SparseMap, parities
-from qphead.backends.exact.lowering import Phase, lower, without_final_phases
+from qphead.backends.exact.lowering import lower, without_final_phases
+from qphead.backends.exact.measurement import Measurement
+from qphead.backends.exact.operands import Formula
 from qphead.backends.exact.steps import Multiply, Step
-from qphead.circuits import MeasurementGroup, Observables
+from qphead.circuits import Observables
 
 T = TypeVar("T")
 
@@ -32,21 +33,8 @@ _MAX_BLOCK_QUBITS = 4
 class Register:
     """A few qubits, simulated apart until they are first entangled with the others."""
 
-    start: Tensor
+    start: Array
     steps: tuple[Step, ...]
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """A change of basis, the parities measured after it, and the outputs that they add to.
-
-    The parities act on squared real and imaginary parts, so their lowest bit is unused. With loaded
-    amplitudes the last one is the squared norm.
-    """
-
-    steps: tuple[Step, ...]
-    parities: Parities
-    outputs: SparseMap
 
 
 @dataclass(frozen=True)
@@ -58,16 +46,19 @@ class Plan:
         steps: What is then done to the whole state.
         measurements: One for each commuting group; none if the state itself is wanted.
         matrices: Gives the operands of the ``Multiply`` steps.
-        uses_inputs: Whether the inputs can change the result.
-        uses_weights: Whether the weights can.
+        shared_formulas: The sources that follow from the weights alone.
+        sample_formulas: Those that depend on the inputs.
+        one: The source for constants.
     """
 
+    num_qubits: int
     registers: tuple[Register, ...]
     steps: tuple[Step, ...]
     measurements: tuple[Measurement, ...]
     matrices: BlockMatrices
-    uses_inputs: bool
-    uses_weights: bool
+    shared_formulas: tuple[Formula, ...]
+    sample_formulas: tuple[Formula, ...]
+    one: Array
 
 
 def compile_plan(
@@ -77,16 +68,12 @@ def compile_plan(
     observables: Observables | None,
     loads_amplitudes: bool,
 ) -> Plan:
-    """Compile a unitary circuit. The plan's constants are in double precision, on the CPU."""
-    variables = {
-        parameter.name: Variable(kind, position)
-        for kind, listed in (("inputs", input_params), ("weights", weight_params))
-        for position, parameter in enumerate(listed)
-    }
+    """Compile a unitary circuit. The plan's constants are NumPy arrays in double precision."""
+    sources = Sources(input_params, weight_params)
     qubits = range(circuit.num_qubits)
     groups = observables.groups if observables else []
-    operations = lower(circuit, variables)
-    rotations = [lower(group.rotation(), {}) for group in groups]
+    operations = lower(circuit, sources)
+    rotations = [lower(group.rotation(), sources) for group in groups]
     if len(groups) == 1:
         operations += rotations[0]
         rotations = [[]]
@@ -99,59 +86,54 @@ def compile_plan(
     registers: list[Register] = []
     if not loads_amplitudes:
         windows = [qubits[low : low + width] for low in qubits[::width]]
-        registers = [_register(pending, window, blocks) for window in windows]
-    main = Fuser(Frame(qubits[::-1] if loads_amplitudes else qubits), width, blocks)
+        registers = [_register(pending, window, blocks, sources) for window in windows]
+    main = Fuser(Frame(qubits[::-1] if loads_amplitudes else qubits), width, blocks, sources)
     main.fuse(pending)
     if not groups:
         main.store_in_order()
 
     measurements = []
     for group, rotation in zip(groups, rotations, strict=True):
-        branch = Fuser(copy.deepcopy(main.frame), width, blocks)
+        branch = Fuser(copy.deepcopy(main.frame), width, blocks, sources)
         branch.fuse(Pending(rotation, qubits))
-        measurements.append(_measurement(group, branch, len(observables or ()), loads_amplitudes))
+        count = len(observables or ())
+        measurements.append(
+            Measurement.of(group, branch.steps, branch.frame, count, loads_amplitudes)
+        )
 
-    angles = [each.angle for each in operations if isinstance(each, Phase)]
-    used = set().union(*(angle.kinds for angle in angles))
+    formulas = sources.formulas()
     return Plan(
+        len(qubits),
         tuple(registers),
         tuple(main.steps),
         tuple(measurements),
-        BlockMatrices.of(blocks),
-        uses_inputs=loads_amplitudes or "inputs" in used,
-        uses_weights="weights" in used,
+        BlockMatrices.of(blocks, sources),
+        tuple(each for each in formulas if not each.per_sample),
+        tuple(each for each in formulas if each.per_sample),
+        np.ones((1, 1, 1)),
     )
 
 
-def _register(pending: Pending, qubits: Sequence[int], blocks: list[Block]) -> Register:
-    fuser = Fuser(Frame(qubits), len(qubits), blocks)
+def _register(
+    pending: Pending, qubits: Sequence[int], blocks: list[Block], sources: Sources
+) -> Register:
+    fuser = Fuser(Frame(qubits), len(qubits), blocks, sources)
     fuser.fuse(Pending(pending.take(qubits, lambda _: True), qubits))
     fuser.store_in_order()
     steps, start = fuser.steps, np.eye(2 ** len(qubits))[0]
-    if steps and isinstance(steps[0], Multiply) and not blocks[steps[0].block].phases:
-        start = blocks[steps.pop(0).block].constants[0][:, 0]
-    return Register(torch.from_numpy(start.astype(complex)), tuple(steps))
+    if steps and isinstance(steps[0], Multiply) and not steps[0].trainable:
+        start, steps = blocks[steps[0].block].constants[0][:, 0], steps[1:]
+    return Register(start.astype(complex)[None, None], tuple(steps))
 
 
-def _measurement(group: MeasurementGroup, branch: Fuser, count: int, norm: bool) -> Measurement:
-    masks, scales = [], []
-    for mask, coefficient in zip(group.masks, group.coefficients, strict=True):
-        stored, sign = branch.frame.parity([q for q in branch.qubits if mask >> q & 1])
-        masks.append(stored << 1)
-        scales.append(sign * coefficient)
-    return Measurement(
-        tuple(branch.steps),
-        parities(masks + [0] * norm, scales + [1.0] * norm, len(branch.qubits) + 1),
-        SparseMap.of(range(len(masks)), group.outputs, [1.0] * len(masks), count),
-    )
-
-
-def cast(part: T, dtype: torch.dtype, device: torch.device) -> T:
-    """Return a copy of a plan, or of a part of one, with its constants at this precision."""
+def cast(part: T, dtype: torch.dtype, device: torch.device | None) -> T:
+    """Copy a plan, or a part of one, to this precision and device; ``None`` stays in NumPy."""
     value: Any = part
-    if isinstance(value, Tensor):
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(value)
         precision = dtype if value.is_floating_point() else value.dtype
-        value = value.to(device, dtype.to_complex() if value.is_complex() else precision)
+        value = value.to(device or "cpu", dtype.to_complex() if value.is_complex() else precision)
+        value = value if device else value.numpy()
     elif isinstance(value, tuple):
         value = tuple(cast(each, dtype, device) for each in value)
     elif isinstance(value, dict):

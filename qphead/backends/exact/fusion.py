@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import torch
+from scipy import sparse
 
-from qphead.backends.exact.angles import Angle, Angles
+from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.blocks import Block
 from qphead.backends.exact.frame import Frame
-from qphead.backends.exact.linear import parities
+from qphead.backends.exact.linear import Dense, parities
 from qphead.backends.exact.lowering import Fixed, Flip, Operation, Phase
+from qphead.backends.exact.operands import ONE, Affine
 from qphead.backends.exact.steps import Diagonal, Multiply, Step
 
 
@@ -70,11 +71,12 @@ class Fuser:
     Args:
         frame: How the register is stored; it is updated as steps are added.
         width: The number of qubits in a block.
-        blocks: The list to which new blocks are added, shared by a whole program.
+        blocks: The list to which new blocks are added, shared by a whole plan.
+        sources: The variables of the operations' angles.
     """
 
-    def __init__(self, frame: Frame, width: int, blocks: list[Block]) -> None:
-        self.frame, self.width, self.blocks = frame, width, blocks
+    def __init__(self, frame: Frame, width: int, blocks: list[Block], sources: Sources) -> None:
+        self.frame, self.width, self.blocks, self.sources = frame, width, blocks, sources
         self.qubits = sorted(frame.rows)
         self.steps: list[Step] = []
 
@@ -121,23 +123,36 @@ class Fuser:
         first = np.eye(2 ** len(qubits))
         if reorder := self.frame.lower(qubits):
             if len(qubits) == len(self.qubits):
-                first = reorder.forward(torch.from_numpy(first)).numpy().T
+                first = reorder.forward(first).T
             else:
                 self.steps.append(reorder)
-        self.steps.append(Multiply(len(self.blocks)))
-        self.blocks.append(Block(operations, qubits, first))
+        block = Block(operations, qubits, first)
+        self.steps.append(Multiply(len(self.blocks), trainable=bool(block.phases)))
+        self.blocks.append(block)
 
     def _add_diagonal(self, operations: Iterable[Operation]) -> None:
         angles: dict[int, Angle] = {}
         for operation in operations:
             if isinstance(operation, Phase):
                 mask, sign = self.frame.parity(operation.qubits)
-                angles[mask] = angles.get(mask, Angle()) + operation.angle * sign
+                angles[mask] = angles.get(mask, Angle()) + operation.angle * (-sign / 2)
             elif isinstance(operation, Flip):
                 self.frame.apply(operation)
-        if angles:
-            table = parities(list(angles), [-0.5] * len(angles), len(self.qubits))
-            self.steps.append(Diagonal(Angles.of(list(angles.values())), table))
+        if not angles:
+            return
+        masks, values, bits = list(angles), list(angles.values()), len(self.qubits)
+        maps = {
+            source: parities(matrix, masks, bits)
+            for source, matrix in self.sources.matrices(values).items()
+        }
+        constant = parities(sparse.coo_array([[each.constant for each in values]]), masks, bits)
+        variable = bool(maps)
+        if isinstance(constant, Dense):
+            phases = Affine.of(maps, constant.matrix[0])
+        else:
+            needed = any(each.constant for each in values) or not variable
+            phases = Affine(maps | {ONE: constant} if needed else maps, None)
+        self.steps.append(Diagonal(phases, variable, any(each.per_sample for each in values)))
 
 
 def _shared(operation: Operation) -> bool:

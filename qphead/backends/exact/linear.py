@@ -1,52 +1,101 @@
-"""Fixed linear maps on the last axis, stored so that none takes more room than a state."""
+"""Fixed linear maps on the last axis, stored so that none takes more room than a state.
+
+Each form has ``apply`` for y = x A, and ``transposed`` for x = y Aᵀ.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import sparse
 
-# A table with more entries than this is kept as two halves, for the high and the low bits.
-_TABLE_LIMIT = 2**16
+from qphead.backends.exact.arrays import Array, select, sum_into
 
-
-def select(values: Tensor, index: Tensor) -> Tensor:
-    """Return ``values[..., index]``; ``gather`` is ten times as fast as indexing on the CPU."""
-    return values.gather(-1, index.expand(*values.shape[:-1], -1))
+# The most entries for which a map is held as a plain matrix.
+_DENSE_LIMIT = 2**15
 
 
 @dataclass(frozen=True)
-class SparseMap:
-    """y[rows[t]] += scales[t] · x[columns[t]], leaving out each stage that would do nothing."""
+class Dense:
+    """A plain matrix."""
 
-    columns: Tensor
-    in_order: bool
-    scales: Tensor | None
-    rows: Tensor | None
-    size: int
+    matrix: Array
+    transpose: Array
 
-    @classmethod
-    def of(
-        cls, columns: Sequence[int], rows: Sequence[int], scales: Sequence[float], size: int
-    ) -> "SparseMap":
-        return cls(
-            torch.tensor(columns),
-            list(columns) == list(range(len(columns))),
-            None if set(scales) == {1} else torch.tensor(scales, dtype=torch.float64),
-            None if list(rows) == list(range(size)) else torch.tensor(rows),
-            size,
+    def apply(self, values: Array) -> Array:
+        return values @ self.matrix
+
+    def transposed(self, values: Array) -> Array:
+        return values @ self.transpose
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A matrix as its entries that are not zero."""
+
+    rows: Array
+    columns: Array
+    entries: Array
+    shape: tuple[int, int]
+
+    def apply(self, values: Array) -> Array:
+        return sum_into(select(values, self.rows) * self.entries, self.columns, self.shape[1])
+
+    def transposed(self, values: Array) -> Array:
+        return sum_into(select(values, self.columns) * self.entries, self.rows, self.shape[0])
+
+
+@dataclass(frozen=True)
+class SplitParities:
+    """A map to a grid of terms, then the signs of the distinct high and low halves of masks."""
+
+    to_grid: Dense | Sparse
+    high: Array
+    low: Array
+
+    def apply(self, values: Array) -> Array:
+        grid = self.to_grid.apply(values).reshape(-1, self.high.shape[0], self.low.shape[0])
+        return (self.high.mT @ grid @ self.low).reshape(*values.shape[:-1], -1)
+
+    def transposed(self, values: Array) -> Array:
+        grid = values.reshape(-1, self.high.shape[1], self.low.shape[1])
+        return self.to_grid.transposed(
+            (self.high @ (grid @ self.low.mT)).reshape(*values.shape[:-1], -1)
         )
 
-    def __call__(self, values: Tensor) -> Tensor:
-        if not (self.in_order and values.shape[-1] == self.columns.shape[0]):
-            values = select(values, self.columns)
-        if self.scales is not None:
-            values = values * self.scales
-        if self.rows is not None:
-            blank = values.new_zeros(*values.shape[:-1], self.size)
-            values = blank.scatter_add(-1, self.rows.expand_as(values), values)
-        return values
+
+Linear = Dense | Sparse | SplitParities
+
+
+def linear(matrix: sparse.sparray) -> Dense | Sparse:
+    """Return a matrix in the form that suits its size."""
+    if matrix.shape[0] * matrix.shape[1] <= _DENSE_LIMIT:
+        return _dense(matrix.toarray())
+    entries = matrix.tocoo()
+    rows, columns = (each.astype(np.int64) for each in entries.coords)
+    return Sparse(rows, columns, entries.data.astype(float), matrix.shape)
+
+
+def parities(matrix: sparse.sparray, masks: Sequence[int], num_bits: int) -> Linear:
+    """Return ``matrix @ parity_signs(masks, num_bits)`` in the form that suits its size."""
+    if matrix.shape[0] << num_bits <= _DENSE_LIMIT:
+        return _dense(matrix @ parity_signs(masks, num_bits))
+    low_bits = num_bits // 2
+    highs, high_of = np.unique(np.array(masks) >> low_bits, return_inverse=True)
+    lows, low_of = np.unique(np.array(masks) % 2**low_bits, return_inverse=True)
+    cells = sparse.coo_array(
+        (np.ones(len(masks)), (range(len(masks)), high_of * len(lows) + low_of)),
+        shape=(len(masks), len(highs) * len(lows)),
+    )
+    return SplitParities(
+        linear(matrix @ cells),
+        parity_signs(highs, num_bits - low_bits),
+        parity_signs(lows, low_bits),
+    )
+
+
+def _dense(matrix: np.ndarray) -> Dense:
+    return Dense(*(each.astype(float, order="C") for each in (matrix, matrix.T)))
 
 
 def parity_signs(masks: Sequence[int] | np.ndarray, num_bits: int) -> np.ndarray:
@@ -55,78 +104,25 @@ def parity_signs(masks: Sequence[int] | np.ndarray, num_bits: int) -> np.ndarray
 
 
 @dataclass(frozen=True)
-class ParityTable:
-    """The matrix S[t, i] = scales[t] · (−1)^|masks[t] ∧ i|, held whole."""
-
-    table: Tensor
-
-    def analyse(self, values: Tensor) -> Tensor:
-        """Return Σᵢ S[t, i] · values[i]."""
-        return torch.nn.functional.linear(values, self.table)
-
-    def synthesise(self, terms: Tensor) -> Tensor:
-        """Return Σₜ terms[t] · S[t, i]."""
-        return terms @ self.table
-
-
-@dataclass(frozen=True)
-class SplitParityTable:
-    """The same matrix, as the signs of the distinct high and low halves of its masks."""
-
-    high: Tensor
-    low: Tensor
-    pick: SparseMap
-    place: SparseMap
-
-    def analyse(self, values: Tensor) -> Tensor:
-        grid = values.unflatten(-1, (self.high.shape[1], self.low.shape[1]))
-        return self.pick((self.high @ (grid @ self.low.mT)).flatten(-2))
-
-    def synthesise(self, terms: Tensor) -> Tensor:
-        grid = self.place(terms).unflatten(-1, (self.high.shape[0], self.low.shape[0]))
-        return (self.high.mT @ grid @ self.low).flatten(-2)
-
-
-Parities = ParityTable | SplitParityTable
-
-
-def parities(masks: Sequence[int], scales: Sequence[float], num_bits: int) -> Parities:
-    """Return the table for these masks in the form that suits its size."""
-    if len(masks) << num_bits <= _TABLE_LIMIT:
-        table = np.array(scales)[:, None] * parity_signs(masks, num_bits)
-        return ParityTable(torch.from_numpy(table))
-    low_bits = num_bits // 2
-    highs, high_of = np.unique(np.array(masks) >> low_bits, return_inverse=True)
-    lows, low_of = np.unique(np.array(masks) % 2**low_bits, return_inverse=True)
-    cells, terms = (high_of * len(lows) + low_of).tolist(), range(len(masks))
-    return SplitParityTable(
-        torch.from_numpy(parity_signs(highs, num_bits - low_bits)),
-        torch.from_numpy(parity_signs(lows, low_bits)),
-        SparseMap.of(cells, terms, scales, len(masks)),
-        SparseMap.of(terms, cells, scales, len(highs) * len(lows)),
-    )
-
-
-@dataclass(frozen=True)
 class BitMap:
     """y[i] = x[offset ⊕ the columns at the set bits of i]: any network of X, CX and SWAP."""
 
-    low: Tensor
-    high: Tensor | None
+    low: Array
+    high: Array | None
 
     @classmethod
     def of(cls, columns: Sequence[int], offset: int) -> "BitMap":
-        if 2 ** len(columns) <= _TABLE_LIMIT // 4:
+        if 2 ** len(columns) <= _DENSE_LIMIT:
             return cls(_span(columns, offset), None)
         half = len(columns) // 2
         return cls(_span(columns[:half], offset), _span(columns[half:], 0)[:, None])
 
-    def __call__(self, values: Tensor) -> Tensor:
+    def __call__(self, values: Array) -> Array:
         return select(values, self.low if self.high is None else (self.high ^ self.low).flatten())
 
 
-def _span(columns: Sequence[int], offset: int) -> Tensor:
+def _span(columns: Sequence[int], offset: int) -> Array:
     index = np.array([offset])
     for column in columns:
         index = np.concatenate([index, index ^ column])
-    return torch.from_numpy(index)
+    return index

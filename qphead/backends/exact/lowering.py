@@ -10,7 +10,7 @@ from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import HGate, SXGate, UnitaryGate, XGate
 from qiskit.transpiler import Target, TranspilerError
 
-from qphead.backends.exact.angles import Angle, Variable, parse_angle
+from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
 
 
@@ -40,7 +40,7 @@ class Phase:
 
     @cached_property
     def per_sample(self) -> bool:
-        return "inputs" in self.angle.kinds
+        return self.angle.per_sample
 
 
 Operation = Fixed | Flip | Phase
@@ -63,9 +63,9 @@ _NATIVE = [
 _ZERO = 1e-15
 
 
-def lower(circuit: QuantumCircuit, variables: Mapping[str, Variable]) -> list[Operation]:
-    """Return the operations of a unitary circuit; ``variables`` is keyed by parameter name."""
-    operations = _walk(circuit, range(circuit.num_qubits), variables)
+def lower(circuit: QuantumCircuit, sources: Sources) -> list[Operation]:
+    """Return the operations of a unitary circuit, and note its formulas in ``sources``."""
+    operations = _walk(circuit, range(circuit.num_qubits), sources)
     return _cancel_inverses(list(operations))
 
 
@@ -82,22 +82,20 @@ def without_final_phases(operations: Sequence[Operation], mixed: set[int]) -> li
     return kept[::-1]
 
 
-def _walk(
-    circuit: QuantumCircuit, wires: Sequence[int], variables: Mapping[str, Variable]
-) -> Iterator[Operation]:
+def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:
     if not set(circuit.count_ops()) <= set(_NATIVE):
         circuit = _transpiled(circuit)
     wire_of = dict(zip(circuit.qubits, wires, strict=True))
     for instruction in circuit.data:
         qubits = tuple(wire_of[qubit] for qubit in instruction.qubits)
         if instruction.is_standard_gate():
-            yield from _standard_gate(instruction, qubits, variables)
+            yield from _standard_gate(instruction, qubits, sources)
         elif isinstance(instruction.operation, UnitaryGate):
             yield from _constant(qubits, instruction.operation.to_matrix())
         elif instruction.operation.definition is None:
             raise ValueError(f"The gate {instruction.name!r} has no definition to simulate.")
         else:  # The user's own gate, under the name of a standard one.
-            yield from _walk(instruction.operation.definition, qubits, variables)
+            yield from _walk(instruction.operation.definition, qubits, sources)
 
 
 def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
@@ -111,9 +109,9 @@ def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
 
 
 def _standard_gate(
-    gate: CircuitInstruction, qubits: tuple[int, ...], variables: Mapping[str, Variable]
+    gate: CircuitInstruction, qubits: tuple[int, ...], sources: Sources
 ) -> Iterator[Operation]:
-    angles = [parse_angle(value, variables) for value in gate.params]
+    angles = [sources.parse(value) for value in gate.params]
     if gate.name in ("x", "cx"):
         yield Flip(qubits)
     elif gate.name == "swap":

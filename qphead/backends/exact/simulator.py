@@ -1,38 +1,44 @@
 """Run a compiled circuit on batches of inputs, for all heads at once."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from qphead.backends.exact.compiler import Measurement, Plan, cast, compile_plan
-from qphead.backends.exact.evolution import Bound, as_complex, evolve, with_unitaries
+from qphead.backends.exact import autodiff
+from qphead.backends.exact.arrays import Array, library
+from qphead.backends.exact.binding import Binding
+from qphead.backends.exact.chunk import Chunk
+from qphead.backends.exact.compiler import Plan, cast, compile_plan
+from qphead.backends.exact.measurement import Sampler
 from qphead.backends.exact.memory import check_fits
-from qphead.backends.exact.steps import Diagonal, Multiply, Step
-from qphead.circuits import AmplitudeEncoding, Observables
+from qphead.backends.exact.operands import Gradients, Totals
+from qphead.circuits import Observables
 
 # Amplitudes evolved together: what fits a CPU's cache, or keeps a GPU busy.
 _CPU_CHUNK = 2**18
 _GPU_CHUNK = 2**25
-# Past this many amplitudes in a batch, not even final states are kept for the backward pass.
-_RECOMPUTE_FROM = 2**26
+# Up to this many amplitudes, a call on the CPU runs in NumPy.
+_NUMPY_LIMIT = 2**13
+# Past this many amplitudes, not even a batch's final states are kept for the backward pass.
+_RECOMPUTE_FROM = 2**25
 
-Sampler = Callable[[Tensor], Tensor]
+# A precision, and a device or ``None`` for NumPy.
+Place = tuple[torch.dtype, torch.device | None]
 
 
-class BoundPlan(NamedTuple):
-    """A plan with everything evaluated that depends on the weights alone."""
+class Tape(NamedTuple):
+    """What a forward pass keeps. Chunks that are missing are computed again."""
 
-    plan: Plan
-    weights: Tensor
-    registers: list[list[Bound]]
-    steps: list[Bound]
-    measurements: list[list[Bound]]
+    place: Place
+    binding: Binding
+    chunks: list[Chunk]
 
 
 class Simulator:
@@ -46,6 +52,7 @@ class Simulator:
             up to a global phase that may depend on the parameters.
         loads_amplitudes: Whether the inputs are the features of an ``AmplitudeEncoding`` that
             precedes the circuit, instead of parameters.
+        sampler: Replaces the outcome weights of each measurement by a sample of them.
     """
 
     def __init__(
@@ -55,125 +62,135 @@ class Simulator:
         weight_params: Sequence[Parameter] = (),
         observables: Observables | None = None,
         loads_amplitudes: bool = False,
+        sampler: Sampler | None = None,
     ) -> None:
         self.num_qubits: int = circuit.num_qubits
+        self.num_outputs = len(observables) if observables else None
         check_fits(self.num_qubits, 1, torch.float32, torch.device("cpu"))
-        with torch.inference_mode(False), torch.device("cpu"):
-            plan = compile_plan(circuit, input_params, weight_params, observables, loads_amplitudes)
-        self._master = plan
-        self._plans: dict[str, Plan] = {}
+        plan = compile_plan(circuit, input_params, weight_params, observables, loads_amplitudes)
+        self._master, self._sampler = plan, sampler
+        self._needs_norm = loads_amplitudes and not observables
+        self.__setstate__({})
 
-    def __call__(self, inputs: Tensor, weights: Tensor | None = None) -> Tensor:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": {}, "_frozen": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._plans: dict[Place, Plan] = {}
+        self._frozen: dict[Place, Binding] | None = None
+        self.handle = autodiff.register(self)
+
+    def __call__(
+        self, inputs: Tensor, weights: Tensor | None = None, sample: bool = True
+    ) -> Tensor:
         """Map ``(heads, batch, inputs)`` and ``(heads, weights)`` to ``(heads, batch, ...)``."""
-        weights = inputs.new_zeros(inputs.shape[0], 0) if weights is None else weights
-        return self.run(self.bind(weights.unsqueeze(1), inputs.shape[1]), inputs)
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_plans": {}}
-
-    @torch.compiler.assume_constant_result
-    def prepare(self, dtype: torch.dtype, device: torch.device) -> str:
-        """Put the constants on ``device``, once, and return the key that they are kept under."""
-        key = f"{dtype} {device}"
-        if key not in self._plans:
-            with torch.inference_mode(False):
-                self._plans[key] = cast(self._master, dtype, device)
-        return key
-
-    def bind(self, weights: Tensor, batch: float = math.inf) -> BoundPlan:
-        """Evaluate what ``batch`` samples will share, for weights ``(heads, 1, weights)``."""
-        key = self.prepare(weights.dtype, weights.device)
-        plan = self._plans[key]
-        matrices = plan.matrices(weights)
-
-        size = 2**self.num_qubits
-        return BoundPlan(
-            plan,
-            weights,
-            [_bind(register.steps, matrices, weights) for register in plan.registers],
-            with_unitaries(
-                _bind(plan.steps, matrices, weights), batch, size, not plan.registers, weights
-            ),
-            [_bind(measurement.steps, matrices, weights) for measurement in plan.measurements],
-        )
-
-    def run(self, bound: BoundPlan, inputs: Tensor, sampler: Sampler | None = None) -> Tensor:
-        """Return the outputs; ``sampler`` replaces the probabilities of each measurement."""
         heads, batch, _ = inputs.shape
-        chunk = max(1, ((_CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK) >> self.num_qubits) // heads)
-        if batch <= chunk:
-            result = _run_chunk(bound, inputs, batch, sampler)
-        elif heads * batch << self.num_qubits > _RECOMPUTE_FROM and sampler is None:
-            parts = [
-                checkpoint(_run_chunk, bound, part, batch, None, use_reentrant=False)
-                for part in inputs.split(chunk, dim=1)
-            ]
-            result = torch.cat(parts, dim=1)
-        else:
-            parts = [_run_chunk(bound, part, batch, sampler) for part in inputs.split(chunk, dim=1)]
-            result = torch.cat(parts, dim=1)
-        # What cannot change the result still gets a gradient, of zero.
-        for used, values in (
-            (bound.plan.uses_inputs, inputs),
-            (bound.plan.uses_weights, bound.weights),
+        weights = inputs.new_zeros(0) if weights is None else weights.flatten()
+        result = self.side_by_side(inputs.transpose(0, 1).flatten(1), weights, heads, sample)
+        result = result.reshape(batch, heads, -1).transpose(0, 1)
+        return result / result.norm(dim=2, keepdim=True) if self._needs_norm else result
+
+    def side_by_side(self, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
+        """The same for ``(batch, heads · inputs)`` and flat weights, as a layer has them."""
+        if self._frozen is not None:
+            weights = weights.detach()
+        return autodiff.call(self, inputs, weights, heads, sample and self._sampler is not None)
+
+    def prepare(self, dtype: torch.dtype, device: torch.device | None) -> Plan:
+        """Return the plan with its constants on ``device``, where they are put once."""
+        if (dtype, device) not in self._plans:
+            with torch.inference_mode(False):
+                self._plans[dtype, device] = cast(self._master, dtype, device)
+        return self._plans[dtype, device]
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Treat the weights as constants, and keep what is computed from them."""
+        outer, self._frozen = self._frozen, {}
+        try:
+            yield
+        finally:
+            self._frozen = outer
+
+    @np.errstate(all="ignore")
+    def forward(
+        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool, record: bool
+    ) -> tuple[Tensor, Tape]:
+        """Return the result and a tape, which with ``record`` saves ``backward`` from recomputing."""
+        batch = inputs.shape[0]
+        if self.num_outputs is None and batch > 1:
+            check_fits(self.num_qubits, 1 + heads * batch // 4, inputs.dtype, inputs.device)
+        tape = self._begin(inputs, weights, heads, in_torch=sample)
+        keep = record and heads * batch << self.num_qubits <= _RECOMPUTE_FROM
+        results = []
+        for part in self._split(inputs, heads, tape.place):
+            chunk = Chunk(tape.binding, part, batch, self._sampler if sample else None)
+            results.append(chunk.result)
+            if keep:
+                tape.chunks.append(chunk)
+        return _side_by_side(results), tape
+
+    @np.errstate(all="ignore")
+    def backward(
+        self,
+        inputs: Tensor,
+        weights: Tensor,
+        heads: int,
+        gradient: Tensor,
+        tape: Tape | None,
+        wants_weights: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the gradients of the inputs and, if they are wanted, of the weights."""
+        place, binding, chunks = tape or self._begin(inputs, weights, heads, fresh=wants_weights)
+        totals, of_inputs = Gradients(Totals(), Totals() if wants_weights else None), []
+        for part, of_result in zip(
+            self._split(inputs, heads, place), self._split(gradient, heads, place), strict=True
         ):
-            if not used:
-                result = result + values[..., :0].sum(dim=-1, keepdim=True)
-        return result
+            chunk = chunks.pop(0) if chunks else Chunk(binding, part, inputs.shape[0], None)
+            found = chunk.pull_back(of_result, totals)
+            of_inputs.append(library(part).zeros_like(part) if found is None else found)
+        if not wants_weights:
+            return _side_by_side(of_inputs), None
+        found = binding.pull_back(totals)
+        of_weights = torch.zeros_like(weights) if found is None else _tensor(found.reshape(-1))
+        return _side_by_side(of_inputs), of_weights
+
+    def _begin(
+        self,
+        inputs: Tensor,
+        weights: Tensor,
+        heads: int,
+        in_torch: bool = False,
+        fresh: bool = False,
+    ) -> Tape:
+        batch, traced = inputs.shape[0], autodiff.is_traced()
+        small = inputs.is_cpu and heads * batch << self.num_qubits <= _NUMPY_LIMIT
+        place = inputs.dtype, None if small and not (traced or in_torch) else inputs.device
+        shared = _array(weights, place).reshape(heads, 1, weights.shape[0] // heads)
+        if self._frozen is None or fresh or traced:
+            return Tape(place, Binding(self.prepare(*place), shared, batch), [])
+        if place not in self._frozen:
+            self._frozen[place] = Binding(self.prepare(*place), shared * 1, math.inf)
+        return Tape(place, self._frozen[place], [])
+
+    def _split(self, values: Tensor, heads: int, place: Place) -> list[Array]:
+        """Cut ``(batch, heads · n)`` into chunks ``(heads, rows, n)``."""
+        batch, width = values.shape
+        rows = max(1, ((_CPU_CHUNK if values.is_cpu else _GPU_CHUNK) >> self.num_qubits) // heads)
+        by_head = _array(values, place).reshape(batch, heads, width // heads).swapaxes(0, 1)
+        return [by_head[:, start : start + rows] for start in range(0, batch, rows)]
 
 
-def _bind(steps: Sequence[Step], matrices: dict[int, Tensor], weights: Tensor) -> list[Bound]:
-    return [(step, _shared_operand(step, matrices, weights)) for step in steps]
+def _array(values: Tensor, place: Place) -> Array:
+    return values if place[1] else np.ascontiguousarray(values.numpy(force=True))
 
 
-def _shared_operand(step: Step, matrices: dict[int, Tensor], weights: Tensor) -> Tensor | None:
-    if isinstance(step, Multiply):
-        return matrices[step.block]
-    if isinstance(step, Diagonal) and not step.angles.per_sample:
-        return step.angles(weights, weights)
-    return None
+def _tensor(values: Array) -> Tensor:
+    return torch.from_numpy(values) if type(values) is np.ndarray else values
 
 
-def _run_chunk(bound: BoundPlan, inputs: Tensor, batch: int, sampler: Sampler | None) -> Tensor:
-    plan, (heads, rows, _) = bound.plan, inputs.shape
-
-    def advance(state: Tensor, steps: list) -> Tensor:
-        complete = [
-            (step, step.angles(inputs, bound.weights))
-            if operand is None and isinstance(step, Diagonal)
-            else (step, operand)
-            for step, operand in steps
-        ]
-        return evolve(state, complete, batch)
-
-    if plan.registers:
-        state, *higher = [
-            advance(register.start.expand(heads, 1, -1), steps)
-            for register, steps in zip(plan.registers, bound.registers, strict=True)
-        ]
-        for factor in higher:
-            state = (factor.unsqueeze(3) * state.unsqueeze(2)).flatten(2)
-    else:
-        state = AmplitudeEncoding.amplitudes(inputs)
-    state = as_complex(advance(state, bound.steps))
-    if not plan.uses_inputs:
-        state = state.expand(-1, rows, -1)
-    if not plan.measurements:
-        return state if plan.registers else state / torch.linalg.vector_norm(state, 2, 2, True)
-    total, *others = [
-        _measure(advance(state, steps), measurement, sampler, normalise=not plan.registers)
-        for measurement, steps in zip(plan.measurements, bound.measurements, strict=True)
-    ]
-    return sum(others, total)
-
-
-def _measure(
-    state: Tensor, measurement: Measurement, sampler: Sampler | None, normalise: bool
-) -> Tensor:
-    parts = torch.view_as_real(state).flatten(2)
-    squares = parts * parts
-    values = measurement.parities.analyse(squares if sampler is None else sampler(squares))
-    if normalise:
-        values, norm = values.split_with_sizes([values.shape[2] - 1, 1], dim=2)
-        values = values / norm
-    return measurement.outputs(values)
+def _side_by_side(chunks: list[Array]) -> Tensor:
+    """Join chunks ``(heads, rows, n)`` into a new tensor ``(batch, heads · n)``."""
+    whole = library(chunks[0]).concatenate([chunk.swapaxes(0, 1) for chunk in chunks])
+    return _tensor(whole.reshape(whole.shape[0], whole.shape[1] * whole.shape[2]))

@@ -1,81 +1,107 @@
-"""The three things that are done to a batch of states, each with its adjoint.
+"""The three things that are done to a batch of states ``(heads, batch, 2**n)``.
 
-A state has shape ``(heads, batch, 2**n)``. ``undo`` takes a step's result ψ and the conjugate λ of
-the gradient with respect to it. It returns both as they were before the step, and the gradient of
-the step's operand. Carrying the conjugate means that no large tensor is ever conjugated.
+``apply`` returns the new state and a memo. ``undo`` recovers the old state and the same memo from
+the new state. ``pull_back`` takes the memo and the dual of the new state, adds to the gradients,
+and returns the dual of the old state. A dual is the conjugate of a gradient: carrying that means
+that no large tensor is ever conjugated.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
-import torch
-from torch import Tensor
-
-from qphead.backends.exact.angles import Angles
-from qphead.backends.exact.linear import BitMap, Parities
-
-# Below this many amplitudes, the extra views of a real product cost more than it saves.
-_REAL_PRODUCT_FROM = 2**14
+from qphead.backends.exact.arrays import (
+    Array,
+    as_pairs,
+    conjugate,
+    from_pairs,
+    from_parts,
+    is_complex,
+    library,
+    summed_to,
+)
+from qphead.backends.exact.linear import BitMap
+from qphead.backends.exact.operands import Affine, Gradients, Operands
 
 
 @dataclass(frozen=True)
 class Reorder:
-    """Permute the amplitudes. It has no operand."""
+    """Permute the amplitudes."""
 
     forward: BitMap
     backward: BitMap
 
-    def apply(self, state: Tensor, operand: Any) -> Tensor:
-        return self.forward(state)
+    def apply(self, state: Array, operands: Operands) -> tuple[Array, None]:
+        return self.forward(state), None
 
-    def undo(self, state: Tensor, dual: Tensor, operand: Any) -> tuple[Tensor, Tensor, None]:
-        return self.backward(state), self.backward(dual), None
+    def undo(self, state: Array, operands: Operands) -> tuple[Array, None]:
+        return self.backward(state), None
+
+    def pull_back(self, dual: Array, memo: None, operands: Operands, into: Gradients) -> Array:
+        return self.backward(dual)
 
 
 @dataclass(frozen=True)
 class Multiply:
-    """Apply a block to the lowest bits. The operand is its transpose, ``(heads, d, d)``."""
+    """Apply a block's matrix to the lowest bits. A real state takes a product of half the cost."""
 
     block: int
+    trainable: bool
 
-    def apply(self, state: Tensor, matrix: Tensor) -> Tensor:
-        heads, size, _ = matrix.shape
-        whole = size == state.shape[2]
-        rows = state if whole else state.reshape(heads, -1, size)
-        if rows.is_complex():
-            rows = rows.bmm(matrix)
-        elif rows.numel() < _REAL_PRODUCT_FROM:
-            rows = rows.to(matrix.dtype).bmm(matrix)
-        else:
-            rows = rows.bmm(torch.view_as_real(matrix).flatten(2))
-            rows = torch.view_as_complex(rows.unflatten(2, (size, 2)))
-        return rows if whole else rows.view(state.shape)
+    def apply(self, state: Array, operands: Operands) -> tuple[Array, Array]:
+        matrix = operands.matrices[self.block]
+        rows = _rows(state, matrix)
+        after = rows @ matrix if is_complex(rows) else from_pairs(rows @ as_pairs(matrix))
+        return _shaped(after, state), rows
 
-    def undo(self, state: Tensor, dual: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        state = self.apply(state, matrix.mH)
-        rows = matrix.shape[0], -1, matrix.shape[1]
-        gradient = state.reshape(rows).mT.bmm(dual.reshape(rows)).conj().resolve_conj()
-        return state, self.apply(dual, matrix.mT), gradient
+    def undo(self, state: Array, operands: Operands) -> tuple[Array, Array]:
+        matrix = operands.matrices[self.block]
+        rows = _rows(state, matrix) @ conjugate(matrix).mT
+        return _shaped(rows, state), rows
+
+    def pull_back(self, dual: Array, rows: Array, operands: Operands, into: Gradients) -> Array:
+        matrix, real = operands.matrices[self.block], not is_complex(rows)
+        duals = as_pairs(_rows(dual, matrix)) if real else _rows(dual, matrix)
+        if self.trainable and into.matrices is not None:
+            of_matrix = rows.mT @ duals
+            into.matrices.add(self.block, from_pairs(of_matrix) if real else of_matrix)
+        return _shaped(duals @ (as_pairs(conjugate(matrix)) if real else matrix).mT, dual)
+
+
+def _rows(state: Array, matrix: Array) -> Array:
+    size = matrix.shape[1]
+    return state if state.shape[2] == size else state.reshape(state.shape[0], -1, size)
+
+
+def _shaped(rows: Array, like: Array) -> Array:
+    return rows if rows.shape[2] == like.shape[2] else rows.reshape(-1, *like.shape[1:])
 
 
 @dataclass(frozen=True)
 class Diagonal:
-    """Multiply by phases that are linear in the operand, ``(heads, batch, terms)`` angles."""
+    """Multiply each amplitude by exp(i · its phase)."""
 
-    angles: Angles
-    parities: Parities
+    phases: Affine
+    variable: bool
+    per_sample: bool
 
-    def apply(self, state: Tensor, angles: Tensor) -> Tensor:
-        return state * self._factors(angles)
+    def apply(self, state: Array, operands: Operands) -> tuple[Array, tuple]:
+        factors = self._factors(operands)
+        after = state * factors
+        return after, (after, factors, state.shape[1])
 
-    def undo(self, state: Tensor, dual: Tensor, angles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        slope = (state * dual).imag.sum_to_size(*angles.shape[:2], state.shape[2])
-        factors = self._factors(angles)
-        return state * factors.conj(), dual * factors, -self.parities.analyse(slope)
+    def undo(self, state: Array, operands: Operands) -> tuple[Array, tuple]:
+        factors = self._factors(operands)
+        return state * factors.conj(), (state, factors, state.shape[1])
 
-    def _factors(self, angles: Tensor) -> Tensor:
-        phases = self.parities.synthesise(angles)
-        return torch.complex(phases.cos(), phases.sin())
+    def pull_back(self, dual: Array, memo: tuple, operands: Operands, into: Gradients) -> Array:
+        after, factors, rows = memo
+        if self.variable:
+            self.phases.pull_back(-(after * dual).imag, operands.sources, into.sources)
+        return summed_to(dual * factors, rows)
+
+    def _factors(self, operands: Operands) -> Array:
+        phases = self.phases.apply(operands.sources)
+        xp = library(phases)
+        return from_parts(xp.cos(phases), xp.sin(phases))
 
 
 Step = Reorder | Multiply | Diagonal

@@ -16,7 +16,7 @@ from qiskit.quantum_info import (
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
-from qphead.backends.exact import Simulator, evolution, linear, simulator
+from qphead.backends.exact import Simulator, autodiff, binding, evolution, linear, simulator
 from tests.references import as_function, statevector_outputs, with_gradients
 
 STANDARD = {
@@ -106,25 +106,28 @@ def test_states_match_up_to_a_phase(seed, num_qubits):
 @pytest.mark.parametrize(
     "limits",
     [
-        [(evolution, "_STORAGE_LIMIT", 0)],
-        [(evolution, "_STORAGE_LIMIT", 0), (simulator, "_CPU_CHUNK", 2**8)],
+        [(evolution, "_MEMO_LIMIT", 0)],
+        [(evolution, "_MEMO_LIMIT", 0), (simulator, "_CPU_CHUNK", 2**8)],
         [(simulator, "_CPU_CHUNK", 2**10), (simulator, "_RECOMPUTE_FROM", 0)],
-        [(evolution, "_PASS_COST", 10**6)],
-        [(linear, "_TABLE_LIMIT", 0)],
+        [(binding, "_PASS_COST", 10**6)],
+        [(linear, "_DENSE_LIMIT", 0)],
     ],
     ids=["adjoint", "chunks", "recomputed", "unitaries", "split tables"],
 )
-def test_the_routes_for_large_requests_give_the_same(monkeypatch, seed, limits):
+@pytest.mark.parametrize("numpy_limit", [0, 2**30], ids=["torch", "numpy"])
+def test_every_route_gives_what_autograd_does(monkeypatch, seed, limits, numpy_limit):
     def build():
         if seed < 2:
             return QuantumLayer(5, 3, 2, ["amplitude", "angle"][seed], seed=0).double()
         return layer_of(random_circuit(np.random.default_rng(seed), 5, 30), num_heads=2)
 
-    monkeypatch.setattr(evolution, "_MAX_UNITARY_ENTRIES", 0)
+    monkeypatch.setattr(binding, "_MAX_UNITARY_ENTRIES", 0)
     layer = build()
     x = sample(layer, 300)
+    monkeypatch.setattr(autodiff, "_is_transformed", lambda: True)
     expected = with_gradients(as_function(layer), x, layer.weight)
     monkeypatch.undo()
+    monkeypatch.setattr(simulator, "_NUMPY_LIMIT", numpy_limit)
     for limit in limits:
         monkeypatch.setattr(*limit)
     assert_close(

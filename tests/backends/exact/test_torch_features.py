@@ -1,8 +1,11 @@
 import copy
+import tracemalloc
 
 import pytest
 import torch
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -22,7 +25,7 @@ def own_circuit():
 @pytest.fixture(params=["small", "wide", "own", "adjoint"])
 def layer(request, monkeypatch):
     if request.param == "adjoint":
-        monkeypatch.setattr(evolution, "_STORAGE_LIMIT", 0)
+        monkeypatch.setattr(evolution, "_MEMO_LIMIT", 0)
         monkeypatch.setattr(simulator, "_CPU_CHUNK", 2**7)
         return QuantumLayer(5, 2, 2, "angle", seed=0, reupload=True)
     return {
@@ -147,21 +150,47 @@ def test_the_number_of_calls_does_not_grow_with_heads_or_batch():
         with Calls() as calls:
             layer(x)
         counts.append(len([name for name in calls.names if "view" not in name]))
-    assert counts[0] == counts[1] < 60
+    assert 0 < counts[0] == counts[1] < 60
 
 
-def test_stored_states_do_not_grow_with_depth():
-    stored = []
+def test_memory_does_not_grow_with_depth(monkeypatch):
+    # tracemalloc sees NumPy's allocations, and the two libraries run the same code.
+    monkeypatch.setattr(simulator, "_NUMPY_LIMIT", 2**30)
+    peaks = []
     for depth in (4, 16):
         layer = QuantumLayer(12, depth, 1, "angle", "bel")
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda tensor, sizes=sizes: sizes.append(tensor.numel()) or tensor,
-            lambda tensor: tensor,
-        ):
-            layer(sample(layer, 256))
-        stored.append(sum(size for size in sizes if size >= 2**17))
-    assert 0 < stored[1] < 1.2 * stored[0]
+        x = sample(layer, 64)
+        layer(x[:1])
+        tracemalloc.start()
+        layer(x).sum().backward()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert 64 * 2**12 * 8 < peaks[1] < 1.2 * peaks[0]
+
+
+def test_a_second_backward_pass_and_changes_in_place(layer):
+    x = sample(layer).requires_grad_()
+    expected = torch.autograd.grad(2 * layer(x).sum(), (x, layer.weight))
+    total = layer(x).mul_(2).sum()
+    for _ in range(2):
+        assert_close(torch.autograd.grad(total, (x, layer.weight), retain_graph=True), expected)
+
+
+def test_batched_gradients_and_forward_mode(layer):
+    x = sample(layer.double())
+    expected = torch.autograd.functional.jacobian(layer, x)
+    assert_close(torch.autograd.functional.jacobian(layer, x, vectorize=True), expected)
+    with torch.no_grad(), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.cos()))).tangent
+    assert_close(tangent, torch.tensordot(expected, x.cos()))
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_traced_or_exported_layer_follows_its_input(layer, grad):
+    x = sample(layer)
+    with torch.set_grad_enabled(grad):
+        for traced in (make_fx(layer)(x), torch.export.export(layer, (x,)).module()):
+            assert_close(traced(x + 1), layer(x + 1), atol=1e-5, rtol=0)
 
 
 @needs_cuda

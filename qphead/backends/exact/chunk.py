@@ -1,0 +1,77 @@
+"""The part of a call that depends on the inputs, for as many samples as fit the cache."""
+
+from qphead.backends.exact.arrays import (
+    Array,
+    conjugate,
+    from_parts,
+    is_complex,
+    library,
+    summed_to,
+)
+from qphead.backends.exact.binding import Binding
+from qphead.backends.exact.evolution import evolve
+from qphead.backends.exact.measurement import Sampler
+from qphead.backends.exact.operands import INPUTS, Gradients, Operands
+from qphead.circuits import AmplitudeEncoding
+
+
+class Chunk:
+    """The ``result`` for inputs ``(heads, rows, inputs)``, and the way back from it.
+
+    The inputs are some or all of ``batch`` samples. All that is done here is differentiable, so
+    autograd can take the place of ``pull_back``.
+    """
+
+    def __init__(
+        self, binding: Binding, inputs: Array, batch: int, sampler: Sampler | None
+    ) -> None:
+        plan, (heads, rows, _) = binding.plan, inputs.shape
+        sources = {INPUTS: inputs, **binding.operands.sources}
+        self._operands = operands = Operands(sources, binding.operands.matrices)
+        self._formulas = [(each, each.apply(sources)) for each in plan.sample_formulas]
+        self._registers = [
+            evolve(each.start, each.steps, operands, batch) for each in plan.registers
+        ]
+        self._lower: list[Array] = []
+        if plan.registers:
+            state = self._registers[0].state
+            for higher in self._registers[1:]:
+                self._lower.append(state[:, :, None])
+                grid = higher.state[..., None] * self._lower[-1]
+                state = grid.reshape(*grid.shape[:2], -1)
+        else:
+            state, self._scale = AmplitudeEncoding.amplitudes(inputs)
+        self._main = evolve(state, binding.steps, operands, batch)
+        state = self._main.state
+        if not is_complex(state):
+            state = from_parts(state, library(state).zeros_like(state))
+        if state.shape[:2] != (heads, rows):
+            state = library(state).tile(state, (heads // len(state), rows // state.shape[1], 1))
+        self.result, self._measured = state, []
+        for index, measurement in enumerate(plan.measurements):
+            turned = evolve(state, measurement.steps, operands, batch)
+            values, memo = measurement.apply(turned.state, sampler)
+            self._measured.append((measurement, turned, memo))
+            self.result = self.result + values if index else values
+
+    def pull_back(self, gradient: Array, totals: Gradients) -> Array | None:
+        """Add to the shared gradients, and return that of the inputs, if they matter."""
+        operands = self._operands
+        duals = (
+            turned.pull_back(measurement.pull_back(gradient, memo), operands, totals)
+            for measurement, turned, memo in self._measured
+        )
+        dual = sum(duals, next(duals)) if self._measured else conjugate(gradient)
+        dual = self._main.pull_back(summed_to(dual, self._main.state.shape[1]), operands, totals)
+        if not self._registers:
+            return dual.real / self._scale
+        for higher, lower in zip(self._registers[:0:-1], self._lower[::-1], strict=True):
+            grid = dual.reshape(*dual.shape[:2], -1, lower.shape[3])
+            higher.pull_back(
+                summed_to((grid * lower).sum(3), higher.state.shape[1]), operands, totals
+            )
+            dual = summed_to((grid * higher.state[..., None]).sum(2), lower.shape[1])
+        self._registers[0].pull_back(dual, operands, totals)
+        for formula, arguments in reversed(self._formulas):
+            formula.pull_back(arguments, operands.sources, totals.sources)
+        return totals.sources.pop(INPUTS, None)

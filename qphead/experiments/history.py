@@ -1,8 +1,24 @@
-"""What a run measured while it trained."""
+"""What a run measured while it trained, and what it selects from that."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from qphead.experiments.section import Section
 
-SELECTION_METRIC = "F@100"
+T = TypeVar("T")
+
+
+def contenders(results: Iterable[tuple[T, Mapping[str, float]]], images: int) -> list[T]:
+    """Return the candidates whose F@100 on ``images`` images is within noise of the highest.
+
+    Mean recall rests on a few annotations of rare predicates. On a small validation split the
+    plain maximum is mostly luck, and often a half-trained model. The margin, 0.25 / √images, is
+    0.03 at 70 images and 0.004 at 5,000.
+    """
+    scored = [(candidate, metrics["F@100"]) for candidate, metrics in results]
+    floor = max(score for _, score in scored) - 0.25 / math.sqrt(images)
+    return [candidate for candidate, score in scored if score >= floor]
 
 
 class Validation(Section):
@@ -27,6 +43,7 @@ class History(Section):
     """A run's validations so far."""
 
     total_steps: int
+    validation_images: int
     validations: tuple[Validation, ...] = ()
 
     @property
@@ -36,5 +53,5 @@ class History(Section):
 
     @property
     def best(self) -> Validation:
-        """The validation with the highest F@100; of equals, the latest."""
-        return max(self.validations, key=lambda v: (v.metrics[SELECTION_METRIC], v.step))
+        """The latest validation that no other clearly beats."""
+        return contenders(((v, v.metrics) for v in self.validations), self.validation_images)[-1]

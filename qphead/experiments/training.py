@@ -13,7 +13,7 @@ from qphead.experiments.config import Config, flatten
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
 from qphead.experiments.evaluation import as_dataset
-from qphead.experiments.history import SELECTION_METRIC, History, Validation
+from qphead.experiments.history import History, Validation, contenders
 from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
 from qphead.experiments.trained import build_backbone
 from sgg_backbone.data import Dataset, Scenes
@@ -25,6 +25,8 @@ from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import DivergedError, Trainer
 
 BALANCES = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# F peaks at R² / (R² + mR²), and on long-tailed data R is about twice mR.
+USUAL_BALANCE = 0.8
 
 Observer = Callable[[int, History], None]
 """Called with the number of steps taken and the history: after each step and each validation."""
@@ -67,14 +69,16 @@ def train(
         seed=config.seed,
         device=device,
     )
+    val = dataset.split("val")
+    val = val.select(val.relation_counts > 0)
+    history = History(total_steps=trainer.total_steps, validation_images=len(val))
 
     with folder.writing():
         if resume and folder.started:
-            history = _restore(folder, trainer, config, dataset)
+            history = _restore(folder, trainer, config, dataset) or history
         else:
             folder.require_free()
             folder.write_run(config, _fingerprint(dataset))
-            history = History(total_steps=trainer.total_steps)
         if history.validations:
             began -= history.validations[-1].seconds
         else:
@@ -93,7 +97,7 @@ def train(
                     f"train in a new folder, with a --learning-rate below "
                     f"{config.training.learning_rate:g}."
                 ) from None
-            balance, metrics = _validate(trainer.model, dataset.split("val"), statistics, config)
+            balance, metrics = _validate(trainer.model, val, statistics, config)
             validation = Validation(
                 step=stop,
                 epoch=stop / trainer.steps_per_epoch,
@@ -112,15 +116,12 @@ def train(
 def _validate(
     model: Backbone, scenes: Scenes, statistics: TrainingStatistics, config: Config
 ) -> tuple[float, dict[str, float]]:
-    """Return the best balance, of equals the smallest, and its metrics."""
+    """Return a balance and its metrics: the usual one, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
-    results = [
-        e.compute() for e in measure(predict_logits(model, scenes), scenes, statistics, balances)
-    ]
-    balance, best = max(
-        zip(balances, results, strict=True), key=lambda pair: pair[1][SELECTION_METRIC]
-    )
-    return balance, {key: value for key, value in best.items() if key != "protocol"}
+    evaluators = measure(predict_logits(model, scenes), scenes, statistics, balances)
+    results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
+    balance = min(contenders(results.items(), len(scenes)), key=lambda b: abs(b - USUAL_BALANCE))
+    return balance, {key: value for key, value in results[balance].items() if key != "protocol"}
 
 
 def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
@@ -142,8 +143,10 @@ def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
         write_tensors(folder.resume_file, trainer.state_dict(), history.model_dump())
 
 
-def _restore(folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset) -> History:
-    """Check that this is the run in the folder, and bring the trainer to where it stopped."""
+def _restore(
+    folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset
+) -> History | None:
+    """Check that this is the run in the folder, and load its last validation if it had one."""
     stored, given = (dict(flatten(c.model_dump())) for c in (folder.config(), config))
     changes = [
         f"{key} is {value!r}, not {given[key]!r}"
@@ -166,7 +169,7 @@ def _restore(folder: RunFolder, trainer: Trainer, config: Config, dataset: Datas
         state, notes = read_tensors(folder.resume_file)
         trainer.load_state_dict(state)
         return History.model_validate(notes)
-    return History(total_steps=trainer.total_steps)
+    return None
 
 
 def _fingerprint(dataset: Dataset) -> str:

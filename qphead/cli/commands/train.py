@@ -48,7 +48,7 @@ def train(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a scene-graph model, and keep the checkpoint that is best on validation."""
+    """Train a scene-graph model, and select a checkpoint on validation."""
     from qphead import experiments
 
     options = {
@@ -91,5 +91,5 @@ def train(
         print_json(labels | totals | {"step": best.step, "balance": best.balance} | best.metrics)
     else:
         score = shlex.join(["qphead", "evaluate", str(run), str(data)])
-        out.print(f"Best by the standard protocol: {describe(best)}", soft_wrap=True)
+        out.print(f"Selected, by the standard protocol: {describe(best)}", soft_wrap=True)
         out.print(f"Saved in {run}. To score the test split:\n  {score}", soft_wrap=True)

@@ -77,7 +77,7 @@ class AmplitudeEncoding(Encoding):
         return circuit
 
     def angles(self, features: Tensor) -> Tensor:
-        nodes, _ = self.amplitudes(features)
+        nodes, _ = self.amplitudes(features, features.detach().abs().sum(-1, keepdim=True))
         # Below this, the squares in the derivative of atan2 underflow.
         negligible = torch.finfo(nodes.dtype).tiny ** 0.5
         levels = []
@@ -90,12 +90,12 @@ class AmplitudeEncoding(Encoding):
         return torch.cat(levels[::-1], dim=-1)
 
     @staticmethod
-    def amplitudes(features: Tensor) -> tuple[Tensor, Tensor]:
+    def amplitudes(features: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         """Return the encoded state up to its norm, and the scale that it was divided by.
 
-        The scale keeps squares from overflowing or vanishing. NumPy arrays work too.
+        ``scale`` is any norm of each row, shape ``(..., 1)``. Dividing by it keeps squares from
+        overflowing or vanishing. NumPy arrays work too.
         """
-        scale = abs(features).sum(-1)[..., None]
         empty = scale == 0
         scale = scale + empty
         state = features / scale

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from qiskit.circuit import Parameter, ParameterExpression
 from scipy import sparse
 
-from qphead.backends.exact.linear import linear
+from qphead.backends.exact.linear import Linear, linear
 from qphead.backends.exact.operands import FUNCTIONS, INPUTS, ONE, WEIGHTS, Affine, Formula
 
 
@@ -85,14 +85,17 @@ class Sources:
         return tuple(
             Formula(
                 self._source_of[kind],
-                *kind[:2],
+                kind[0],
+                kind[1],
                 tuple(self._affine(angles) for angles in zip(*calls, strict=True)),
             )
             for kind, calls in self._calls.items()
         )
 
     def _affine(self, angles: Sequence[Angle]) -> Affine:
-        maps = {source: linear(matrix) for source, matrix in self.matrices(angles).items()}
+        maps: dict[int, Linear] = {
+            source: linear(matrix) for source, matrix in self.matrices(angles).items()
+        }
         return Affine.of(maps, [angle.constant for angle in angles])
 
     def _from_sympy(self, node: Any) -> Angle:

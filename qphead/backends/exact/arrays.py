@@ -30,7 +30,7 @@ def conjugate(values: Array) -> Array:
 
 
 def from_parts(real: Array, imaginary: Array) -> Array:
-    if type(real) is not np.ndarray:
+    if isinstance(real, torch.Tensor):
         return torch.complex(real, imaginary)
     values = np.empty(real.shape, _COMPLEX[real.dtype])
     values.real, values.imag = real, imaginary
@@ -68,6 +68,13 @@ def sum_into(terms: Array, index: Array, size: int) -> Array:
     places = (index + size * np.arange(rows)[:, None]).ravel()
     sums = np.bincount(places, terms.ravel(), rows * size)
     return sums.astype(terms.dtype).reshape(*terms.shape[:-1], size)
+
+
+def row_sums(values: Array) -> Array:
+    """Sum over the last axis, keeping it. NumPy's own reduction is slow on short rows."""
+    if type(values) is np.ndarray:
+        return values @ np.ones((values.shape[-1], 1), values.dtype)
+    return values.sum(-1, keepdim=True)
 
 
 def joined(parts: list[Array], axis: int = 0) -> Array:

@@ -130,7 +130,8 @@ class _Factors:
         waves = library(phases).sin(phases).reshape(heads, len(self.tables), -1).swapaxes(0, 1)
         factors = from_pairs(waves @ self.tables).reshape(-1, heads, self.size, self.size)
         product, start = factors[: self.counts[0]], self.counts[0]
-        finished, steps = [], []
+        finished: list[Array] = []
+        steps = []
         for before, count in pairwise(self.counts):
             if count < before:
                 product, finished = product[:count], [*product[count:], *finished]

@@ -6,6 +6,7 @@ from qphead.backends.exact.arrays import (
     from_parts,
     is_complex,
     library,
+    row_sums,
     summed_to,
 )
 from qphead.backends.exact.binding import Binding
@@ -40,7 +41,7 @@ class Chunk:
                 grid = higher.state[..., None] * self._lower[-1]
                 state = grid.reshape(*grid.shape[:2], -1)
         else:
-            state, self._scale = AmplitudeEncoding.amplitudes(inputs)
+            state, self._scale = AmplitudeEncoding.amplitudes(inputs, row_sums(abs(inputs)))
         self._main = evolve(state, binding.steps, operands, batch)
         state = self._main.state
         if not is_complex(state):

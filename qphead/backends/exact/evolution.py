@@ -26,6 +26,7 @@ class Evolution(NamedTuple):
     def pull_back(self, dual: Array, operands: Operands, into: Gradients) -> Array:
         """Take the dual of the final state to that of the first."""
         state = self.state
+        memo: Any
         for index in reversed(range(len(self.steps))):
             step = self.steps[index]
             if self.memos is None:

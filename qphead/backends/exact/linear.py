@@ -20,13 +20,12 @@ class Dense:
     """A plain matrix."""
 
     matrix: Array
-    transpose: Array
 
     def apply(self, values: Array) -> Array:
         return values @ self.matrix
 
     def transposed(self, values: Array) -> Array:
-        return values @ self.transpose
+        return values @ self.matrix.T
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ Linear = Dense | Sparse | SplitParities
 def linear(matrix: sparse.sparray) -> Dense | Sparse:
     """Return a matrix in the form that suits its size."""
     if matrix.shape[0] * matrix.shape[1] <= _DENSE_LIMIT:
-        return _dense(matrix.toarray())
+        return Dense(matrix.toarray(order="C").astype(float))
     entries = matrix.tocoo()
     rows, columns = (each.astype(np.int64) for each in entries.coords)
     return Sparse(rows, columns, entries.data.astype(float), matrix.shape)
@@ -79,7 +78,7 @@ def linear(matrix: sparse.sparray) -> Dense | Sparse:
 def parities(matrix: sparse.sparray, masks: Sequence[int], num_bits: int) -> Linear:
     """Return ``matrix @ parity_signs(masks, num_bits)`` in the form that suits its size."""
     if matrix.shape[0] << num_bits <= _DENSE_LIMIT:
-        return _dense(matrix @ parity_signs(masks, num_bits))
+        return Dense(np.ascontiguousarray(matrix @ parity_signs(masks, num_bits)))
     low_bits = num_bits // 2
     highs, high_of = np.unique(np.array(masks) >> low_bits, return_inverse=True)
     lows, low_of = np.unique(np.array(masks) % 2**low_bits, return_inverse=True)
@@ -92,10 +91,6 @@ def parities(matrix: sparse.sparray, masks: Sequence[int], num_bits: int) -> Lin
         parity_signs(highs, num_bits - low_bits),
         parity_signs(lows, low_bits),
     )
-
-
-def _dense(matrix: np.ndarray) -> Dense:
-    return Dense(*(each.astype(float, order="C") for each in (matrix, matrix.T)))
 
 
 def parity_signs(masks: Sequence[int] | np.ndarray, num_bits: int) -> np.ndarray:

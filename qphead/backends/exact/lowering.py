@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, SessionEquivalenceLibrary
 from qiskit.circuit.library import HGate, SXGate, UnitaryGate, XGate
-from qiskit.transpiler import Target, TranspilerError
+from qiskit.transpiler import PassManager, TranspilerError
+from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
@@ -99,9 +100,17 @@ def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> It
 
 
 def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
-    target = Target.from_configuration(_NATIVE, custom_name_mapping={"unitary": UnitaryGate})
+    # transpile() would import every installed plugin, IBM's client among them.
+    passes = [
+        HighLevelSynthesis(
+            basis_gates=_NATIVE,
+            equivalence_library=SessionEquivalenceLibrary,
+            qubits_initially_zero=False,
+        ),
+        BasisTranslator(SessionEquivalenceLibrary, _NATIVE),
+    ]
     try:
-        return transpile(circuit, target=target, optimization_level=0, qubits_initially_zero=False)
+        return PassManager(passes).run(circuit)
     except TranspilerError as error:
         raise ValueError(
             f"The circuit has a gate with no definition to simulate: {error}"

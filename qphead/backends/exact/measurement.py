@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scipy import sparse
 
-from qphead.backends.exact.arrays import Array, as_pairs, from_pairs, joined
+from qphead.backends.exact.arrays import Array, as_pairs, from_pairs, joined, row_sums
 from qphead.backends.exact.frame import Frame
 from qphead.backends.exact.linear import Linear, parities
 from qphead.backends.exact.steps import Step
@@ -69,7 +69,7 @@ class Measurement:
         """Return the dual of the state."""
         parts, values, norm = memo
         if norm is not None:
-            gradient = joined([gradient, (gradient * values).sum(2)[..., None]], 2) / norm
+            gradient = joined([gradient, row_sums(gradient * values)], 2) / norm
         dual = self.slopes.apply(gradient)
         dual *= parts
         return from_pairs(dual)

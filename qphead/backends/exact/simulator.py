@@ -17,7 +17,7 @@ from qphead.backends.exact.binding import Binding
 from qphead.backends.exact.chunk import Chunk
 from qphead.backends.exact.compiler import Plan, cast, compile_plan
 from qphead.backends.exact.measurement import Sampler
-from qphead.backends.exact.memory import check_fits
+from qphead.backends.exact.memory import check_fits, warm_allocator
 from qphead.backends.exact.operands import Gradients, Totals
 from qphead.circuits import Observables
 
@@ -80,6 +80,7 @@ class Simulator:
         self._plans: dict[Place, Plan] = {}
         self._frozen: dict[Place, Binding] | None = None
         self.handle = autodiff.register(self)
+        warm_allocator()
 
     def __call__(
         self, inputs: Tensor, weights: Tensor | None = None, sample: bool = True
@@ -117,7 +118,7 @@ class Simulator:
     def forward(
         self, inputs: Tensor, weights: Tensor, heads: int, sample: bool, record: bool
     ) -> tuple[Tensor, Tape]:
-        """Return the result and a tape, which with ``record`` saves ``backward`` from recomputing."""
+        """Return the result and a tape, which with ``record`` spares ``backward`` work."""
         batch = inputs.shape[0]
         if self.num_outputs is None and batch > 1:
             check_fits(self.num_qubits, 1 + heads * batch // 4, inputs.dtype, inputs.device)
@@ -191,6 +192,9 @@ def _tensor(values: Array) -> Tensor:
 
 
 def _side_by_side(chunks: list[Array]) -> Tensor:
-    """Join chunks ``(heads, rows, n)`` into a new tensor ``(batch, heads · n)``."""
-    whole = library(chunks[0]).concatenate([chunk.swapaxes(0, 1) for chunk in chunks])
+    """Join chunks ``(heads, rows, n)`` into a tensor ``(batch, heads · n)``."""
+    parts = [chunk.swapaxes(0, 1) for chunk in chunks]
+    # Always a copy, since a tape may hold the chunks.
+    alone = len(parts) == 1 and type(parts[0]) is np.ndarray
+    whole = parts[0].copy() if alone else library(parts[0]).concatenate(parts)
     return _tensor(whole.reshape(whole.shape[0], whole.shape[1] * whole.shape[2]))

@@ -1,0 +1,1 @@
+"""Forward plus backward of the exact backend, beside its peers."""

@@ -8,12 +8,12 @@ errors: the reported standard errors against the spread over 200 seeds.
 
 import argparse
 import math
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -103,7 +103,9 @@ def speed() -> None:
 
 def _time_and_peak(*sizes: int) -> tuple[str, str]:
     seconds, _ = _best(1, with_qphead, *sizes)
-    return f"{seconds:.1f}", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}"
+    # ru_maxrss would start at the peak of the parent process.
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return f"{seconds:.1f}", f"{int(kibibytes) / 1024:.0f}"
 
 
 def memory() -> None:
@@ -128,7 +130,8 @@ def errors() -> None:
             values, stderrs = np.transpose(list(map(read, results)))
             ratios.append(f"{stderrs.mean() / values.std(ddof=1):.2f}")
         rows.append([*sizes, *ratios])
-    print_table(["qubits", "layers", *figures], rows)
+    columns = zip(["qubits", "layers", *figures], *rows, strict=True)
+    print_table(["", *[""] * len(rows)], list(columns), "Standard error over spread")
 
 
 def main() -> None:

@@ -1,4 +1,5 @@
 from .ansatz import AnsatzDiagnosis, diagnose_circuit
+from .compiled import DeviceCost, device_cost
 from .cost import (
     GateCounts,
     ParameterCounts,
@@ -25,6 +26,7 @@ from .trained import LayerDiagnosis, diagnose_layer
 
 __all__ = [
     "AnsatzDiagnosis",
+    "DeviceCost",
     "Divergence",
     "Entropy",
     "Expressibility",
@@ -37,6 +39,7 @@ __all__ = [
     "ParameterCounts",
     "Profile",
     "Sweep",
+    "device_cost",
     "diagnose_circuit",
     "diagnose_layer",
     "entanglement_entropy",

@@ -71,7 +71,7 @@ def diagnose_circuit(
     # This needs the most memory, so if it is refused, that happens before the long part.
     fisher = fisher_information(ansatz, seed=seed)
     samples = ensemble.evaluate(
-        lambda *pair: measure_pairs(*map(ensemble.states, pair), chosen, ensemble.qubits),
+        lambda *pair: measure_pairs(map(ensemble.states, pair), chosen, ensemble.qubits),
         num_samples,
         draws=2,
     )

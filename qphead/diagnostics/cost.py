@@ -15,6 +15,7 @@ from qphead.diagnostics.results import Result
 from qphead.diagnostics.rewriting import in_standard_gates
 from qphead.layer import QuantumLayer
 
+_ENOUGH_MILLISECONDS = 2000
 # The operators that QPredSGG counts.
 _LISTED_OPERATORS = ("aten::mul", "aten::einsum", "aten::bmm")
 
@@ -61,6 +62,7 @@ class Profile(Result):
         milliseconds: The median wall time, taken with the profiler off.
         quartiles: The first and third quartile of that time.
         operators: Each ATen operator with its calls, nested ones included; the most called first.
+            The exact backend runs small calls on the CPU in NumPy, which the profiler cannot see.
     """
 
     title = "Forward pass"
@@ -104,7 +106,8 @@ def gate_counts(circuit: QuantumCircuit) -> GateCounts:
 def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Profile:
     """Time ``model(inputs)``, and count its operators with the torch profiler.
 
-    The model runs in evaluation mode, ``repeats`` + 2 times, and is left as it was.
+    After a warm-up, ``repeats`` calls are timed, or as many as fill two seconds. The model runs in
+    evaluation mode, and is left as it was.
 
     Raises:
         ValueError: If a layer is on another backend than the exact one, where the calls could
@@ -128,7 +131,10 @@ def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Prof
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
-        _, *times = [timed_call() for _ in range(repeats + 1)]
+        timed_call()
+        times = [timed_call(), timed_call()]
+        while len(times) < repeats and sum(times) < _ENOUGH_MILLISECONDS:
+            times.append(timed_call())
         with torch.autograd.profiler.profile() as profiler:
             model(inputs)
     finally:

@@ -52,8 +52,8 @@ def fisher_information(
     """
     ensemble = Ensemble(circuit, seed)
     count = len(ensemble.parameters)
-    # The check allows for eight copies of each state, and the tangents take at most four.
-    check_fits(len(ensemble.qubits), count // 2 + 1, torch.float64, CPU)
+    # The check allows for eight copies of each state, which leaves the tangents twice their room.
+    check_fits(len(ensemble.qubits), count // 4 + 1, torch.float64, CPU)
     spectra = ensemble.evaluate(
         lambda points: torch.stack([_spectrum(ensemble, point) for point in points]), num_samples
     )
@@ -81,6 +81,6 @@ def _spectrum(ensemble: Ensemble, point: Tensor) -> Tensor:
     # F = 4 T Tᵀ, and Tᵀ T has the same eigenvalues but for zeros.
     real = torch.view_as_real(tangents).flatten(1)
     real = real if count <= real.shape[1] else real.T
-    spectrum = torch.linalg.eigvalsh(4 * real @ real.T).flip(0)
+    spectrum = torch.linalg.eigvalsh(4 * (real @ real.T)).flip(0)
     spectrum[spectrum < _NEGLIGIBLE * max(spectrum[0].item(), 1)] = 0
     return torch.nn.functional.pad(spectrum, (0, count - len(spectrum)))

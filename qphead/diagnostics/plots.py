@@ -1,6 +1,7 @@
 """Plots of results. Each draws on the given axes, or on the current ones, and returns them."""
 
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +15,7 @@ from qphead.diagnostics.states import FIGURES
 from qphead.diagnostics.sweeps import Sweep
 from qphead.diagnostics.trained import LayerDiagnosis
 
-_HAAR = {"color": "0.2", "linestyle": "--", "linewidth": 1.2}
+_HAAR: dict[str, Any] = {"color": "0.2", "linestyle": "--", "linewidth": 1.2}
 _SWEPT = FIGURES | {"gradient_variance": ("Gradient variance", "gradient_variance")}
 _SIZES = {"qubits": ("qubits", "layers"), "layers": ("layers", "qubits")}
 

@@ -23,7 +23,8 @@ class Table:
         cls, title: str, corner: str, items: Sequence[tuple[str, Mapping[str, str]]]
     ) -> "Table":
         """Return a table with a row for each named item, and a column for each of their keys."""
-        keys = list(dict.fromkeys(key for _, cells in items for key in cells))
+        fullest_first = sorted((cells for _, cells in items), key=len, reverse=True)
+        keys = list(dict.fromkeys(key for cells in fullest_first for key in cells))
         rows = [(name, *(cells.get(key, "") for key in keys)) for name, cells in items]
         return cls(
             printable(title), (corner, *keys), tuple(tuple(map(printable, row)) for row in rows)

@@ -18,7 +18,7 @@ MAX_SAMPLES = 10_000_000
 CPU = torch.device("cpu")
 
 # Amplitudes in a chunk, which should stay in the cache, and parameter values in one.
-_CHUNK_AMPLITUDES = 2**16
+_CHUNK_AMPLITUDES = 2**18
 _CHUNK_VALUES = 2**21
 
 

@@ -1,6 +1,6 @@
 """The three figures of a set of states, taken in one pass over it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +53,9 @@ class StateFigures(Result):
 
 
 def measure_pairs(
-    first: Tensor, second: Tensor, subsystem: Sequence[int], qubits: Sequence[int]
+    pairs: Iterable[Tensor], subsystem: Sequence[int], qubits: Sequence[int]
 ) -> Tensor:
     """Return ``(pairs, 3)``: each pair's fidelity, and its first state's entropy and impurity."""
+    first, second = pairs
     columns = fidelities(first, second), entropies(first, subsystem, qubits), impurities(first)
     return torch.stack(columns, dim=1)

@@ -84,7 +84,7 @@ def diagnose_layer(
     samples = np.empty((heads, len(pairs), 3))
     size = chunk_rows(width, layer.definition.num_features)
     for start in range(0, len(pairs), size):
-        part = measure_pairs(*map(states, pairs[start : start + size].T), chosen, range(width))
+        part = measure_pairs(map(states, pairs[start : start + size].T), chosen, range(width))
         samples[:, start : start + size] = part.view(heads, -1, 3).numpy()
     figures = tuple(StateFigures.of(each, width, chosen, num_bins) for each in samples)
     return LayerDiagnosis(figures, pairs.numel())

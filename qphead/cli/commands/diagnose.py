@@ -31,6 +31,9 @@ def diagnose(
         Path | None, typer.Option(help="Also diagnose each run's trained head on this data set.")
     ] = None,
     split: Annotated[Literal["train", "val", "test"], typer.Option(help="Of --data.")] = "val",
+    backend: Annotated[
+        str | None, typer.Option(help="Also count gates on a simulated device, such as fake_fez.")
+    ] = None,
     free_angles: Annotated[
         bool, typer.Option("--free-angles", help="Make a parameter of each fixed angle in a file.")
     ] = False,
@@ -63,6 +66,7 @@ def diagnose(
             num_layers=depths,
             data=data,
             split=split,
+            backend=backend,
             free_angles=free_angles,
             drop_idle=drop_idle,
             subsystem=chosen,
@@ -74,10 +78,8 @@ def diagnose(
     if as_json:
         print_json(report.to_dict())
     else:
-        for table in [*report.ansatz_tables(), report.cost_table()]:
+        for table in report.tables():
             _print_in_parts(table)
-        for table in (table for each in report.findings for table in each.trained_tables()):
-            print_table(table.columns, table.rows, table.title)
         for note in report.notes():
             out.print(note)
     if page:
@@ -100,9 +102,13 @@ def _numbers(option: str, text: str) -> list[int]:
 def _print_in_parts(table: "Table") -> None:
     """Print as many columns at a time as fit the terminal, so that no figure is broken up."""
     labels, *columns = zip(table.columns, *table.rows, strict=True)
-    # A heading may wrap between its words, and a column takes three more places for its border.
-    widest = max(len(text) for name, *cells in columns for text in [*name.split(), *cells])
-    across = max(1, (out.width - max(map(len, labels)) - 4) // (widest + 3))
-    for start in range(0, len(columns), across):
-        names, *rows = zip(labels, *columns[start : start + across], strict=True)
-        print_table(names, rows, table.title)
+    parts = [[labels, columns[0]]]
+    for column in columns[1:]:
+        # Each column has a border and two spaces.
+        if sum(max(map(len, each)) + 3 for each in [*parts[-1], column]) >= out.width:
+            parts.append([labels])
+        parts[-1].append(column)
+    out.print(table.title)
+    for part in parts:
+        names, *rows = zip(*part, strict=True)
+        print_table(names, rows)

@@ -30,6 +30,12 @@ _RANDOM = (
     "An inert parameter cannot change any output; for a file, the probability of any bit "
     "string."
 )
+_COST = (
+    "Gates are those of one head: its ansatz alone, and encoded, with the circuit that loads its "
+    "features. With a device, transpiled is the whole circuit after Qiskit's transpiler, and as "
+    "run is the shorter one that the device backend sends. The forward pass is that of all "
+    "heads, without the classical layers around them."
+)
 _TRAINED = (
     "The weights are the run's own, and the states are those of real pairs just before "
     "measurement. These figures describe the data together with the head, so they are not "
@@ -43,7 +49,10 @@ def chapters(report: Report) -> list[Chapter]:
     for name, sweep in report.sweeps.items():
         comparison += _sweep_pictures(printable(name), sweep)
     result = [Chapter("Notes", report.notes())] if report.notes() else []
-    result += [Chapter(AnsatzDiagnosis.title, comparison), Chapter("Cost", [report.cost_table()])]
+    result += [
+        Chapter(AnsatzDiagnosis.title, comparison),
+        Chapter("Cost", [_COST, report.cost_table()]),
+    ]
     for finding, circuit in zip(report.findings, report.circuits, strict=True):
         name = printable(finding.name)
         result.append(Chapter(f"{name}: ansatz", [*_ansatz_blocks(finding, circuit)]))

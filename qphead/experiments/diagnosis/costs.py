@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import torch
+from qiskit.providers import BackendV2
 
+from qphead.diagnostics.compiled import DeviceCost, device_cost
 from qphead.diagnostics.cost import (
     GateCounts,
     ParameterCounts,
@@ -26,6 +28,7 @@ class Cost(Result):
 
     Attributes:
         circuit: The gates of one head: the encoding and the ansatz.
+        device: That circuit, or a file's, compiled for a device if one was named.
         forward: All heads on the exact backend; for a file, a batch of parameter vectors.
     """
 
@@ -35,6 +38,7 @@ class Cost(Result):
     circuit: GateCounts | None
     head_parameters: ParameterCounts | None
     model_parameters: ParameterCounts | None
+    device: DeviceCost | None
     forward: Profile
 
     def summary(self) -> dict[str, str]:
@@ -45,10 +49,10 @@ class Cost(Result):
         for part, counts in (("ansatz", self.ansatz), ("encoded", self.circuit)):
             if counts:
                 rows |= {f"{name}, {part}": text for name, text in counts.summary().items()}
-        return rows | self.forward.summary()
+        return rows | (self.device.summary() if self.device else {}) | self.forward.summary()
 
 
-def cost_of(subject: Subject, seed: int) -> Cost:
+def cost_of(subject: Subject, device: BackendV2 | None, seed: int) -> Cost:
     """Count and time a subject."""
     layer = subject.layer
     if layer is None:
@@ -61,5 +65,6 @@ def cost_of(subject: Subject, seed: int) -> Cost:
         circuit=gate_counts(layer.circuit) if subject.layer else None,
         head_parameters=subject.head_parameters,
         model_parameters=subject.model_parameters,
+        device=device and device_cost(subject.layer or subject.ansatz, device, seed),
         forward=profile_forward(layer, inputs),
     )

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from qiskit.providers import BackendV2
+
 from qphead.arguments import whole_number
 from qphead.diagnostics.ansatz import diagnose_circuit
+from qphead.diagnostics.compiled import simulated_device
 from qphead.diagnostics.entanglement import checked_subsystem
 from qphead.diagnostics.fidelity import bin_count
 from qphead.diagnostics.results import printable
@@ -13,7 +16,7 @@ from qphead.diagnostics.rewriting import active_qubits
 from qphead.diagnostics.sampling import sample_count, simulable
 from qphead.diagnostics.sweeps import Sweep, SweepPoint
 from qphead.experiments.diagnosis.checkpoints import Trajectory, follow
-from qphead.experiments.diagnosis.costs import cost_of
+from qphead.experiments.diagnosis.costs import Cost, cost_of
 from qphead.experiments.diagnosis.report import Finding, Report
 from qphead.experiments.diagnosis.subjects import (
     Subject,
@@ -36,6 +39,7 @@ def diagnose(
     num_layers: Sequence[int] = (),
     data: Dataset | str | Path | None = None,
     split: str = "val",
+    backend: str | BackendV2 | None = None,
     free_angles: bool = False,
     drop_idle: bool = False,
     subsystem: Iterable[int] | None = None,
@@ -53,6 +57,7 @@ def diagnose(
         num_layers: The same for depths.
         data: A data set or its path, on which the runs' trained heads are diagnosed too.
         split: The part of the data to use.
+        backend: A simulated device, such as "fake_fez", to count compiled gates on.
         free_angles: Make a parameter of each angle that a file gives as a number.
         drop_idle: Leave out a file's idle qubits.
         subsystem: The qubits whose entropy is taken. By default, the first half.
@@ -81,6 +86,7 @@ def diagnose(
     subjects = told_apart(subjects)
     for subject in subjects:
         checked_subsystem(options["subsystem"], simulable(subject.ansatz).num_qubits)
+    device = None if backend is None else simulated_device(backend)
     dataset = None if data is None else as_dataset(data)
     splits = [
         split_for(subject.model, dataset, split) if subject.model and dataset is not None else None
@@ -93,7 +99,8 @@ def diagnose(
         def tell(text: str, name: str = subject.name) -> None:
             progress(printable(f"{name}: {text}"))
 
-        trained = None
+        tell("cost")
+        cost, trained = cost_of(subject, device, seed), None
         if subject.model and scenes is not None:
             trained = follow(
                 RunFolder(subject.source), subject.model, scenes, split, tell, **options
@@ -101,8 +108,7 @@ def diagnose(
         tell("the ansatz over random parameters")
         circuit = subject.layer.definition if subject.layer else subject.ansatz
         ansatz = diagnose_circuit(circuit, **options)
-        tell("cost")
-        measured = ansatz, cost_of(subject, seed), trained, tuple(_notes(subject, trained))
+        measured = ansatz, cost, trained, tuple(_notes(subject, cost, trained))
         findings.append(Finding(subject.name, subject.kind, subject.source, *measured))
     circuits = tuple(subject.ansatz for subject in subjects)
     return Report(settings, tuple(findings), _sweeps(subjects, findings), circuits)
@@ -127,9 +133,11 @@ def _sweeps(subjects: Sequence[Subject], findings: Sequence[Finding]) -> dict[st
     return {name: Sweep.of(sizes) for name, sizes in points.items() if len(sizes) > 1}
 
 
-def _notes(subject: Subject, trained: Trajectory | None) -> Iterator[str]:
+def _notes(subject: Subject, cost: Cost, trained: Trajectory | None) -> Iterator[str]:
     if subject.kind == "preset":
         yield "parameters are counted at the paper's widths, for VG150 with 1024 features a box."
+    if not {"aten::mul", "aten::bmm"} & dict(cost.forward.operators).keys():
+        yield "so small a forward pass runs in NumPy, whose calls the operator counts leave out."
     if subject.model and trained is None:
         yield (
             "the trained head on data, and its course over the checkpoints, were left out; no "

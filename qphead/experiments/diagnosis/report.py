@@ -13,7 +13,7 @@ from qphead.diagnostics.sweeps import Decay, Sweep
 from qphead.experiments.diagnosis.checkpoints import Trajectory
 from qphead.experiments.diagnosis.costs import BATCH_SIZE, Cost
 
-METRICS = ("R@50", "mR@50", "R@100", "mR@100")
+METRICS = ("R@100", "mR@100")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """What can be diagnosed: a preset, a run folder, or the circuits in a file."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from qphead.layer import QuantumLayer
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
 
+_MAX_AMPLITUDE_QUBITS = 16
 # A preset's parameters are counted as QPredSGG counts them: for VG150, with 1024 features a box.
 _VG150 = TrainingStatistics(
     images=0,
@@ -58,15 +60,22 @@ class Subject:
 def from_preset(name: str, num_qubits: Sequence[int], num_layers: Sequence[int]) -> list[Subject]:
     """Return a preset at each of these widths and depths; an empty list keeps its own."""
     subjects = []
-    for width, depth in product(num_qubits or [None], num_layers or [None]):
-        sizes = {"head.num_qubits": width, "head.num_layers": depth}
-        given = {key: size for key, size in sizes.items() if size is not None}
+    widths = [{"head.num_qubits": width} for width in num_qubits] or [{}]
+    depths = [{"head.num_layers": depth} for depth in num_layers] or [{}]
+    for given in starmap(operator.or_, product(widths, depths)):
         config = configure(given, preset=name, paper=True)
+        head = config.head.model_dump()
+        if head.get("encoding") == "amplitude" and head["num_qubits"] > _MAX_AMPLITUDE_QUBITS:
+            raise ValueError(
+                f"{name} loads 2ⁿ amplitudes with as many gates, so it can have "
+                f"{_MAX_AMPLITUDE_QUBITS} qubits here, not {head['num_qubits']}. "
+                "Q2 has the same ansatz after an angle encoding."
+            )
         with seeded(config.seed):
             layer = _quantum_head(config.head.build(1, 1), f"The preset {name}").layer
         with torch.device("meta"):
             backbone = build_backbone(config, _VG150)
-        depth = config.head.model_dump()["num_layers"]
+        depth = head["num_layers"]
         label = f"{name}, {layer.num_qubits} qubits, depth {depth}" if given else name
         counts = parameter_counts(backbone.head), parameter_counts(backbone)
         subjects.append(Subject(label, "preset", name, layer.ansatz, layer, depth, *counts))

@@ -30,7 +30,17 @@ def test_the_papers_depth_ablation():
     found = circuits("--preset", "Q4a,Q4b", "--preset", "q4c")
     assert [each["cost"]["head_parameters"]["quantum"] for each in found] == [192, 384, 576]
     assert found[1]["cost"]["head_parameters"]["total"] == 4_197_395
+    products = [dict(each["cost"]["forward"]["operators"])["aten::bmm"] for each in found]
+    assert 0 < products[0] < products[1] < products[2]
+    assert "NumPy" not in str(found[0]["notes"])
     assert found[1]["ansatz"]["expressibility"]["value"] == expressibility(sel(8, 4), 30).value
+
+
+def test_gates_before_and_after_compiling(tmp_path):
+    (found,) = circuits(saved(ghz(3), tmp_path / "ghz.qasm"), "--backend", "fake_manila")
+    before, after = found["cost"]["ansatz"], found["cost"]["device"]["transpiled"]
+    assert (before["two_qubit_gates"], after["two_qubit_gates"]) == (2, 2)
+    assert (before["depth"], after["depth"]) == (3, 5)
 
 
 def test_a_sweep_prints_every_figure_whole_and_writes_a_page(tmp_path):
@@ -50,7 +60,7 @@ def test_files_of_the_same_name_are_told_apart(tmp_path):
     assert [each["ansatz"]["entropy"]["value"] for each in found] == pytest.approx([math.log(2), 0])
     assert circuits(paths[1], "--subsystem", "0")[0]["ansatz"]["entropy"]["value"] > 0.69
     text = diagnose(paths[1])
-    assert all(part in text for part in ("[red].qasm", "--free-angles", "--drop-idle"))
+    assert all(part in text for part in ("[red].qasm", "--free-angles", "--drop-idle", "NumPy"))
 
 
 def test_a_saved_circuit_becomes_its_ansatz_again(tmp_path):
@@ -77,6 +87,7 @@ def test_a_saved_circuit_becomes_its_ansatz_again(tmp_path):
         ("--preset Q3 --qubits 4-2", "--qubits takes"),
         ("--preset Q3 --qubits 1-20 --layers 1-20", "100 sizes"),
         ("--preset Q2 --qubits 16,60", "60 qubits"),
+        ("--preset Q3 --qubits 22", "16 qubits here"),
         ("--preset Q3 --subsystem 4", "subsystem"),
         ("--preset Q3 --bins 1", "num_bins"),
     ],

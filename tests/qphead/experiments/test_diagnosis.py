@@ -65,12 +65,12 @@ def test_what_is_left_out_is_said(report, run, dataset, tmp_path):
     alone = diagnose(run, num_samples=40)
     assert alone.findings[0].trained is None
     assert alone.findings[0].ansatz == report.findings[0].ansatz
-    assert "--data" in alone.notes()[0]
+    assert "--data" in alone.notes()[-1]
     copy = shutil.copytree(run, tmp_path / "copy")
     trained = report.findings[0].trained
     step = next(c.step for c in trained.checkpoints if c.step != trained.step)
     RunFolder(copy).checkpoint_file(step).unlink()
-    assert f"steps [{step}]" in diagnose(copy, data=dataset, num_samples=9).notes()[0]
+    assert f"steps [{step}]" in diagnose(copy, data=dataset, num_samples=9).notes()[-1]
 
 
 def test_a_runs_page_has_its_plots(report, tmp_path):

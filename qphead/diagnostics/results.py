@@ -37,6 +37,18 @@ class Table:
         columns, *rows = zip(table.columns, *table.rows, strict=True)
         return cls(table.title, columns, tuple(rows))
 
+    def parts(self, width: int) -> list["Table"]:
+        """Cut the table into ones of at most ``width`` characters, each with the first column."""
+        labels, first, *others = zip(self.columns, *self.rows, strict=True)
+        groups = [[labels, first]]
+        for column in others:
+            # Each column has a border and two spaces.
+            if sum(max(map(len, each)) + 3 for each in [*groups[-1], column]) >= width:
+                groups.append([labels])
+            groups[-1].append(column)
+        lines = [tuple(zip(*group, strict=True)) for group in groups]
+        return [Table(self.title, each[0], each[1:]) for each in lines]
+
     def _repr_html_(self) -> str:
         # Notebooks typeset what lies between dollar signs, except under this class.
         head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)

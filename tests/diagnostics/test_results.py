@@ -3,7 +3,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qphead.diagnostics import inert_parameters
-from qphead.diagnostics.results import with_error
+from qphead.diagnostics.results import Table, with_error
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,15 @@ from qphead.diagnostics.results import with_error
 )
 def test_a_value_is_written_as_precisely_as_it_is_known(value, stderr, text):
     assert with_error(value, stderr) == text
+
+
+def test_a_wide_table_is_cut_between_columns():
+    table = Table.across("title", [(name, {"row": name * 10}) for name in "abc"])
+    assert table.parts(80) == [table]
+    assert [part.rows for part in table.parts(40)] == [
+        (("row", "a" * 10, "b" * 10),),
+        (("row", "c" * 10),),
+    ]
 
 
 def test_a_name_stays_text_in_a_notebook():

@@ -3,15 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from rich.text import Text
 
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
-
-if TYPE_CHECKING:
-    from qphead.diagnostics.results import Table
 
 app = typer.Typer()
 
@@ -79,7 +76,9 @@ def diagnose(
         print_json(report.to_dict())
     else:
         for table in report.tables():
-            _print_in_parts(table)
+            out.print(table.title)
+            for part in table.parts(out.width):
+                print_table(part.columns, part.rows)
         for note in report.notes():
             out.print(note)
     if page:
@@ -97,18 +96,3 @@ def _numbers(option: str, text: str) -> list[int]:
             raise ValueError(f"{option} takes a list such as 2,4,6 or 2-6, but it has {part!r}.")
         numbers += span
     return list(dict.fromkeys(numbers))
-
-
-def _print_in_parts(table: "Table") -> None:
-    """Print as many columns at a time as fit the terminal, so that no figure is broken up."""
-    labels, *columns = zip(table.columns, *table.rows, strict=True)
-    parts = [[labels, columns[0]]]
-    for column in columns[1:]:
-        # Each column has a border and two spaces.
-        if sum(max(map(len, each)) + 3 for each in [*parts[-1], column]) >= out.width:
-            parts.append([labels])
-        parts[-1].append(column)
-    out.print(table.title)
-    for part in parts:
-        names, *rows = zip(*part, strict=True)
-        print_table(names, rows)

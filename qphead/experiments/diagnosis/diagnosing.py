@@ -1,5 +1,6 @@
 """From paths and preset names to a report."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from qiskit.providers import BackendV2
 
 from qphead.arguments import whole_number
-from qphead.diagnostics.ansatz import diagnose_circuit
+from qphead.diagnostics.ansatz import AnsatzDiagnosis, diagnose_circuit
 from qphead.diagnostics.compiled import simulated_device
 from qphead.diagnostics.entanglement import checked_subsystem
 from qphead.diagnostics.fidelity import bin_count
@@ -108,7 +109,7 @@ def diagnose(
         tell("the ansatz over random parameters")
         circuit = subject.layer.definition if subject.layer else subject.ansatz
         ansatz = diagnose_circuit(circuit, **options)
-        measured = ansatz, cost, trained, tuple(_notes(subject, cost, trained))
+        measured = ansatz, cost, trained, tuple(_notes(subject, ansatz, cost, trained))
         findings.append(Finding(subject.name, subject.kind, subject.source, *measured))
     circuits = tuple(subject.ansatz for subject in subjects)
     return Report(settings, tuple(findings), _sweeps(subjects, findings), circuits)
@@ -133,9 +134,13 @@ def _sweeps(subjects: Sequence[Subject], findings: Sequence[Finding]) -> dict[st
     return {name: Sweep.of(sizes) for name, sizes in points.items() if len(sizes) > 1}
 
 
-def _notes(subject: Subject, cost: Cost, trained: Trajectory | None) -> Iterator[str]:
+def _notes(
+    subject: Subject, ansatz: AnsatzDiagnosis, cost: Cost, trained: Trajectory | None
+) -> Iterator[str]:
     if subject.kind == "preset":
         yield "parameters are counted at the paper's widths, for VG150 with 1024 features a box."
+    if ansatz.expressibility.haar_log_probabilities[0] > math.log(0.95):
+        yield "at this width, nearly all fidelities share the first bin. Compare by KL, Haar bins."
     if not {"aten::mul", "aten::bmm"} & dict(cost.forward.operators).keys():
         yield "so small a forward pass runs in NumPy, whose calls the operator counts leave out."
     if subject.model and trained is None:

@@ -98,7 +98,7 @@ class Report:
         names: dict[str, list[str]] = {}
         for finding in self.findings:
             for note in finding.notes:
-                name = finding.source if finding.kind == "preset" else finding.name
+                name = f"Preset {finding.source}" if finding.kind == "preset" else finding.name
                 names.setdefault(note, []).append(name)
         return [printable(f"{', '.join(dict.fromkeys(v))}: {note}") for note, v in names.items()]
 

@@ -32,6 +32,7 @@ def test_the_papers_depth_ablation():
     assert found[1]["cost"]["head_parameters"]["total"] == 4_197_395
     products = [dict(each["cost"]["forward"]["operators"])["aten::bmm"] for each in found]
     assert 0 < products[0] < products[1] < products[2]
+    assert "Haar bins" in str(found[0]["notes"])
     assert "NumPy" not in str(found[0]["notes"])
     assert found[1]["ansatz"]["expressibility"]["value"] == expressibility(sel(8, 4), 30).value
 

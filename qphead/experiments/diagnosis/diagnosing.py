@@ -140,7 +140,10 @@ def _notes(
     if subject.kind == "preset":
         yield "parameters are counted at the paper's widths, for VG150 with 1024 features a box."
     if ansatz.expressibility.haar_log_probabilities[0] > math.log(0.95):
-        yield "at this width, nearly all fidelities share the first bin. Compare by KL, Haar bins."
+        yield (
+            f"at {ansatz.num_qubits} qubits, nearly all of Haar's fidelities share the first bin "
+            "of equal width. Compare by KL, Haar bins."
+        )
     if not {"aten::mul", "aten::bmm"} & dict(cost.forward.operators).keys():
         yield "so small a forward pass runs in NumPy, whose calls the operator counts leave out."
     if subject.model and trained is None:

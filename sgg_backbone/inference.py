@@ -12,7 +12,7 @@ from sgg_backbone.arrays import as_integers, refuse
 from sgg_backbone.batching import Batch, Batcher
 from sgg_backbone.data import Scenes
 from sgg_backbone.graphs import Prediction
-from sgg_backbone.models import Backbone
+from sgg_backbone.models import Backbone, DivergedError
 
 PAIRS_AT_ONCE = 2048
 
@@ -26,6 +26,8 @@ def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
             for start in range(0, max(len(batch.pairs), 1), PAIRS_AT_ONCE)
         ]
         logits, pairs = torch.cat(chunks).cpu().numpy(), batch.pairs.cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise DivergedError("The model gives logits that are not finite.")
         first_boxes, first_pairs = batch.box_offsets.tolist(), batch.pair_offsets.tolist()
         for place, image in enumerate(images):
             boxes = slice(*scenes.box_offsets[image : image + 2])

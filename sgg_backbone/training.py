@@ -14,7 +14,7 @@ from torch import Tensor
 from sgg_backbone.batching import Batcher
 from sgg_backbone.data import Scenes
 from sgg_backbone.losses import class_weights
-from sgg_backbone.models import Backbone
+from sgg_backbone.models import Backbone, DivergedError
 
 # What a seed is used for, so that the streams are independent.
 _ORDER, _STEP = 0, 1
@@ -55,10 +55,6 @@ class Recipe(BaseModel):
 
 DEFAULT_EPOCHS = 30
 STEP_RANGE = (500, 10_000)
-
-
-class DivergedError(ValueError):
-    """The loss or its gradient stopped being finite."""
 
 
 class Trainer:

@@ -26,11 +26,16 @@ class Config(Section):
         seed: For the first weights, the order of images, background pairs and dropout.
         balance: The weight of mean recall against recall in the scores; "auto" picks it on
             validation. See `sgg_backbone.scoring.predicate_scores`.
+        backend: What a quantum head is trained and validated on: "exact", or a device's
+            noise-aware model, such as "noisy_fez". A run is always loaded on the exact backend.
+        start_from: A run whose weights are the first ones, to fine-tune it.
     """
 
     task: Literal["predcls"] = "predcls"
     seed: int = Field(default=0, ge=0, lt=2**63)
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    backend: str = Field(default="exact", pattern=r"^(exact|noisy_\w+)$")
+    start_from: str | None = None
     model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
     head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
     training: Recipe = Recipe()

@@ -15,14 +15,15 @@ from qphead.experiments.devices import choose_device
 from qphead.experiments.evaluation import as_dataset
 from qphead.experiments.history import History, Validation, contenders
 from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
-from qphead.experiments.trained import build_backbone
+from qphead.experiments.trained import build_backbone, load
+from qphead.head import QPHead
 from sgg_backbone.data import Dataset, Scenes
 from sgg_backbone.files import atomic_write
 from sgg_backbone.inference import predict_logits
-from sgg_backbone.models import Backbone
+from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.scoring import measure
 from sgg_backbone.statistics import TrainingStatistics
-from sgg_backbone.training import DivergedError, Trainer
+from sgg_backbone.training import Trainer, seeded
 
 BALANCES = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # F peaks at R² / (R² + mR²), and on long-tailed data R is about twice mR.
@@ -62,7 +63,7 @@ def train(
     dataset = as_dataset(data).with_validation()
     statistics = TrainingStatistics.count(dataset.split("train"), dataset.vocabulary)
     trainer = Trainer(
-        build_backbone(config, statistics),
+        _first_model(config, statistics, dataset),
         dataset.split("train"),
         config.training,
         num_predicates=statistics.num_predicates,
@@ -90,6 +91,8 @@ def train(
                 for loss in trainer.train_until(stop):
                     losses.append(loss)
                     observer(trainer.step, history)
+                with seeded(config.seed):
+                    balance, metrics = _validate(trainer.model, val, statistics, config)
             except DivergedError as error:
                 kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
                 raise DivergedError(
@@ -97,7 +100,6 @@ def train(
                     f"train in a new folder, with a --learning-rate below "
                     f"{config.training.learning_rate:g}."
                 ) from None
-            balance, metrics = _validate(trainer.model, val, statistics, config)
             validation = Validation(
                 step=stop,
                 epoch=stop / trainer.steps_per_epoch,
@@ -111,6 +113,25 @@ def train(
             observer(trainer.step, history)
         folder.resume_file.unlink(missing_ok=True)
     return history
+
+
+def _first_model(config: Config, statistics: TrainingStatistics, dataset: Dataset) -> Backbone:
+    """Return the model as training finds it: on its backend, and with its first weights."""
+    model = build_backbone(config, statistics)
+    if config.start_from is not None:
+        source = load(config.start_from)
+        same = (source.config.model, source.config.head) == (config.model, config.head)
+        if not same or source.vocabulary != dataset.vocabulary:
+            raise ValueError(
+                f"Fine-tuning {config.start_from} needs its own model, head and vocabulary. "
+                "Leave their options out, and use data with the same classes and predicates."
+            )
+        model.load_state_dict(source.backbone.state_dict())
+    if config.backend != "exact":
+        if not isinstance(model.head, QPHead):
+            raise ValueError(f"The backend {config.backend!r} is for quantum heads. Leave it out.")
+        model.head = model.head.with_backend(config.backend)
+    return model
 
 
 def _validate(

@@ -9,6 +9,10 @@ from sgg_backbone.batching import Batch
 from sgg_backbone.data import Scenes
 
 
+class DivergedError(ValueError):
+    """A model's logits, loss or gradient are not finite."""
+
+
 class Backbone(nn.Module, ABC):
     """A predicate classifier in four stages: `encode`, `pair_features`, ``head`` and `fuse`.
 

@@ -38,6 +38,12 @@ def train(
         str | None,
         _setting(help="0 favours R and 1 mR; auto (the default) picks it on validation."),
     ] = None,
+    backend: Annotated[
+        str | None, _setting(help="exact (the default), or a device's noise, such as noisy_fez.")
+    ] = None,
+    start_from: Annotated[
+        Path | None, _setting("--from", help="A run to fine-tune; its settings are the defaults.")
+    ] = None,
     config: Annotated[Path | None, _setting(help="A TOML file of settings; options win.")] = None,
     assignments: Annotated[
         list[str] | None, _setting("--set", help="Any setting, such as head.num_qubits=6.")
@@ -57,6 +63,8 @@ def train(
         "task": task,
         "seed": seed,
         "balance": balance,
+        "backend": backend,
+        "start_from": start_from and str(start_from),
         "training.epochs": epochs,
         "training.batch_size": batch_size,
         "training.learning_rate": learning_rate,
@@ -69,9 +77,11 @@ def train(
         overrides[key.strip()] = value.strip()
     folder = experiments.RunFolder(run)
     base = folder.config() if resume and folder.started else None
-    settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
     if resume and not base:
         err.print(f"{run} holds no run to resume, so a new one starts.", soft_wrap=True)
+    if start_from and not base:
+        base = experiments.RunFolder(start_from).config()
+    settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
 
     try:
         with training_progress() as observer:

@@ -6,7 +6,7 @@ import torch
 
 from qphead.experiments import RunFolder, configure, evaluate, load, train, training
 from sgg_backbone import synthetic_dataset
-from sgg_backbone.training import DivergedError
+from sgg_backbone.models import DivergedError
 
 
 def contents(folder):
@@ -104,6 +104,13 @@ def test_divergence_keeps_the_best_checkpoint(dataset, config, tmp_path, monkeyp
     with pytest.raises(DivergedError, match=r"step 5.*ready to use.*--learning-rate"):
         train(dataset, tmp_path, config, observer=spoil)
     assert load(tmp_path).step == 3
+
+
+def test_divergence_on_the_step_before_a_validation_is_named_too(dataset, config, tmp_path):
+    wild = {"training": {"learning_rate": 1e30, "validations": 9}}
+    with pytest.raises(DivergedError, match=r"logits that are not finite.*--learning-rate"):
+        train(dataset, tmp_path, configure(wild, base=config))
+    assert not RunFolder(tmp_path).weights_file.exists()
 
 
 def test_evaluate_uses_the_hold_out_that_training_used(dataset, tmp_path):

@@ -1,5 +1,33 @@
+from .aer import AerBackend
 from .base import Backend, Runner
+from .device.backend import DeviceBackend
+from .device.budget import BudgetError
+from .device.jobs import JobResult, collect, status, submit
+from .device.planning import Plan, plan
+from .device.tracking import JobError, JobStatus
 from .exact import ExactBackend
+from .exporting import export, trained_circuits
+from .noise_aware import NoiseAwareBackend
 from .registry import BackendLike, resolve_backend
 
-__all__ = ["Backend", "BackendLike", "ExactBackend", "Runner", "resolve_backend"]
+__all__ = [
+    "AerBackend",
+    "Backend",
+    "BackendLike",
+    "BudgetError",
+    "DeviceBackend",
+    "ExactBackend",
+    "JobError",
+    "JobResult",
+    "JobStatus",
+    "NoiseAwareBackend",
+    "Plan",
+    "Runner",
+    "collect",
+    "export",
+    "plan",
+    "resolve_backend",
+    "status",
+    "submit",
+    "trained_circuits",
+]

@@ -3,16 +3,44 @@
 import dataclasses
 from typing import Any, TypeAlias
 
-from qphead.arguments import choice
-from qphead.backends.base import Backend
-from qphead.backends.exact import ExactBackend
+from qiskit.providers import BackendV2
 
-BackendLike: TypeAlias = str | Backend
+from qphead import backends
+from qphead.backends.base import Backend
+
+BackendLike: TypeAlias = str | Backend | BackendV2
 
 
 def resolve_backend(backend: BackendLike, **options: Any) -> Backend:
-    """Return the backend with these options; an option that is ``None`` keeps its default."""
-    if not isinstance(backend, Backend):
-        backend = choice("backend", backend, {"exact": ExactBackend})()
+    """Return the backend with these options; an option that is ``None`` keeps its default.
+
+    ``backend`` is ``"exact"``, ``"aer"``, a simulated device (``"fake_fez"``), the noise-aware
+    model of one (``"noisy_fez"``), an IBM device (``"ibm_fez"``), a ``BackendV2`` or a ``Backend``.
+    """
+    if isinstance(backend, BackendV2):
+        backend = backends.DeviceBackend(backend)
+    elif not isinstance(backend, Backend):
+        backend = _named(backend)
     given = {name: value for name, value in options.items() if value is not None}
+    known = [field.name for field in dataclasses.fields(backend) if field.repr]
+    if unknown := sorted(given.keys() - known):
+        raise ValueError(
+            f"{type(backend).__name__} has no option {unknown[0]!r}. It takes {', '.join(known)}."
+        )
     return dataclasses.replace(backend, **given)
+
+
+def _named(given: object) -> Backend:
+    name = str(given).strip().lower()
+    if name == "exact":
+        return backends.ExactBackend()
+    if name == "aer":
+        return backends.AerBackend()
+    if name.startswith("noisy_"):
+        return backends.NoiseAwareBackend(name.replace("noisy_", "fake_", 1))
+    if name.startswith(("fake_", "ibm")):
+        return backends.DeviceBackend(name)
+    raise ValueError(
+        f"Unknown backend {given!r}. Choose 'exact', 'aer', a simulated device such as 'fake_fez', "
+        "its differentiable model 'noisy_fez', an IBM device such as 'ibm_fez', or a BackendV2."
+    )

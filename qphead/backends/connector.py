@@ -1,0 +1,118 @@
+"""What Aer and the devices share: they run tables of angles, through ``TorchConnector``."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from qiskit_machine_learning.connectors.torch_connector import _TorchNNFunction
+from qiskit_machine_learning.neural_networks import NeuralNetwork
+from torch import Tensor
+
+from qphead.arguments import choice
+from qphead.backends.base import Backend, Runner
+from qphead.backends.templates import Template, head_rows, template_of
+from qphead.backends.templates.gradients import GRADIENTS, jacobians
+from qphead.circuits import HeadCircuit
+
+
+@dataclass(frozen=True, kw_only=True)
+class CircuitBackend(Backend):
+    """A backend that runs circuits gate by gate, and so differentiates by running more of them.
+
+    Attributes:
+        gradient: ``"parameter-shift"`` is exact, and takes two circuits for each angle.
+            ``"spsa"`` takes two in all, and estimates the gradient along one random direction.
+    """
+
+    gradient: str = "parameter-shift"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choice("gradient", self.gradient, GRADIENTS)
+
+
+class CircuitRunner(Runner):
+    """Runs a ``CircuitNetwork`` through ``TorchConnector``'s autograd function."""
+
+    def __init__(
+        self, head: HeadCircuit, num_heads: int, seed: int | None, backend: CircuitBackend
+    ) -> None:
+        super().__init__(head, num_heads)
+        self.method = choice("gradient", backend.gradient, GRADIENTS)
+        self.rng = np.random.default_rng(seed)
+
+    @property
+    def template(self) -> Template:
+        return template_of(self.head)
+
+    @abstractmethod
+    def evaluate(self, angles: np.ndarray) -> np.ndarray:
+        """Map ``(circuits, angles)`` to ``(circuits, outputs)``, in one submission."""
+
+    def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
+        network = CircuitNetwork(self, features.requires_grad, weights.requires_grad)
+        inputs = features.transpose(0, 1).flatten(1)
+        rounded = _TorchNNFunction.apply(inputs, weights.flatten(), network, False)
+        # The connector returns float32. This keeps its gradient, and restores the other digits.
+        outputs = torch.from_numpy(network.outputs).to(features) + (rounded - rounded.detach())
+        return outputs.unflatten(1, (self.num_heads, -1)).transpose(0, 1)
+
+    def neural_network(self) -> NeuralNetwork:
+        return CircuitNetwork(self)
+
+
+class CircuitNetwork(NeuralNetwork):
+    """All heads of a layer. A forward or backward pass is one submission to the backend.
+
+    Attributes:
+        outputs: The result of the latest forward pass.
+    """
+
+    outputs: np.ndarray
+
+    def __init__(
+        self, runner: CircuitRunner, input_gradients: bool = True, weight_gradients: bool = True
+    ) -> None:
+        head, heads = runner.head, runner.num_heads
+        super().__init__(
+            num_inputs=heads * head.num_features,
+            num_weights=heads * len(head.weight_params),
+            sparse=False,
+            output_shape=heads * len(head.observables),
+            input_gradients=input_gradients,
+        )
+        self._runner, self._weight_gradients = runner, weight_gradients
+
+    def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
+        angles = self._runner.template.angles(*self._rows(input_data, weights))
+        self.outputs = self._runner.evaluate(angles).reshape(-1, *self.output_shape)
+        return self.outputs
+
+    def _backward(
+        self, input_data: np.ndarray | None, weights: np.ndarray | None
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        runner, needs = self._runner, (self.input_gradients, self._weight_gradients)
+        wanted = {kind for kind, need in zip(("inputs", "weights"), needs, strict=True) if need}
+        features, own = self._rows(input_data, weights)
+        of_inputs, of_weights = jacobians(
+            runner.template, runner.evaluate, features, own, wanted, runner.method, runner.rng
+        )
+        return (
+            self._block_diagonal(of_inputs) if "inputs" in wanted else None,
+            self._block_diagonal(of_weights) if "weights" in wanted else None,
+        )
+
+    def _rows(self, inputs: np.ndarray | None, weights: np.ndarray | None) -> tuple[Tensor, Tensor]:
+        return head_rows(
+            np.zeros((1, 0)) if inputs is None else inputs,
+            np.zeros(0) if weights is None else weights,
+            self._runner.num_heads,
+        )
+
+    def _block_diagonal(self, blocks: np.ndarray) -> np.ndarray:
+        """Map ``(samples · heads, outputs, k)`` to ``(samples, heads · outputs, heads · k)``."""
+        heads, (rows, outputs, width) = self._runner.num_heads, blocks.shape
+        by_head = blocks.reshape(rows // heads, heads, outputs, width)
+        full = np.einsum("shok,hg->shogk", by_head, np.eye(heads))
+        return full.reshape(rows // heads, heads * outputs, heads * width)

@@ -1,0 +1,1 @@
+"""Real and simulated devices: routing, tiling, mitigation, budgets and job folders."""

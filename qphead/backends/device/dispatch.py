@@ -1,0 +1,116 @@
+"""From a table of angles to jobs on a device: the one path for real and simulated ones."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qphead.backends.device.budget import Confirm, Permission
+from qphead.backends.device.chip import placed_operations
+from qphead.backends.device.executor import Executor
+from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.limits import split
+from qphead.backends.device.lookup import connect, device_name, is_simulated
+from qphead.backends.device.placement import Placement, place
+from qphead.backends.device.records import Job, Manifest, Request, Sampling
+from qphead.backends.device.tracking import Tracker
+from qphead.backends.device.workload import Experiment, build_experiment
+from qphead.backends.templates import template_of
+from qphead.circuits import HeadCircuit
+
+if TYPE_CHECKING:
+    from qphead.backends.device.backend import DeviceBackend
+
+
+class Dispatcher:
+    """One head on one device. It connects and compiles when first needed, and only once."""
+
+    def __init__(self, head: HeadCircuit, backend: "DeviceBackend") -> None:
+        self.head, self.backend = head, backend
+        self.sampling = Sampling(
+            shots=backend.shots or 0,
+            twirling=backend.twirling,
+            dynamical_decoupling=backend.dynamical_decoupling,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A connection holds the token, so no copy or pickle takes it along.
+        return Dispatcher, (self.head, self.backend)
+
+    @cached_property
+    def executor(self) -> Executor:
+        return connect(self.backend.device)
+
+    @cached_property
+    def placements(self) -> list[Placement]:
+        executor = self.executor
+        return place(self.head, executor.backend.target, executor.address.name, self.backend.gap)
+
+    def request(self, shape: tuple[int, ...]) -> Request:
+        """Describe a submission whose result has this shape."""
+        digest = hashlib.sha256()
+        for setting in template_of(self.head).settings:
+            angles = [str(each.params) for each in setting.circuit]
+            gates = (list(placed_operations(setting.circuit)), angles, setting.measured)
+            digest.update(repr(gates).encode())
+            digest.update(setting.masks.tobytes() + setting.coefficients.tobytes())
+        return Request(
+            device=device_name(self.backend.device),
+            sampling=self.sampling,
+            readout_correction=self.backend.readout_correction,
+            rescaling=self.backend.rescaling,
+            gap=self.backend.gap,
+            circuits=digest.hexdigest(),
+            shape=shape,
+        )
+
+    def workload(self, angles: np.ndarray) -> tuple[list[Experiment], list[Job]]:
+        """Return all that would be run for ``(rows, angles)``, and the jobs that would run it."""
+        target, mitigation = self.executor.backend.target, self.backend
+        experiments = [
+            build_experiment(
+                template_of(self.head),
+                placement,
+                target,
+                angles,
+                mitigation.readout_correction,
+                mitigation.rescaling,
+            )
+            for placement in self.placements
+        ]
+        pubs = [pub for experiment in experiments for pub in experiment.pubs]
+        return experiments, split(pubs, self.sampling, target, self.executor.repetition_delay)
+
+    def permission(self, confirm: Confirm | None = None) -> Permission:
+        return Permission(self.backend.ledger, self.backend.max_qpu_seconds, confirm)
+
+    def begin(
+        self,
+        folder: JobFolder,
+        request: Request,
+        angles: np.ndarray,
+        seed: int,
+        permission: Permission,
+        notes: Mapping[str, bytes],
+    ) -> Tracker | None:
+        """Send new work, recorded in ``folder``; return ``None`` if the folder is already taken."""
+        if folder.exists():
+            return None
+        if not is_simulated(self.backend.device):
+            permission.require(request.device)
+        experiments, jobs = self.workload(angles)
+        manifest = Manifest(address=self.executor.address, request=request, seed=seed, jobs=jobs)
+        with folder.locked():
+            if folder.exists():
+                return None
+            tracker = Tracker(folder, permission, self.executor)
+            tracker.create(manifest, experiments, notes)
+        return tracker
+
+    def resume(self, folder: JobFolder, permission: Permission, resubmit: bool) -> Tracker:
+        """Send what an earlier submission to ``folder`` left unsent."""
+        tracker = Tracker(folder, permission, self.backend.device)
+        tracker.send(resubmit)
+        return tracker

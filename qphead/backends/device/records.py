@@ -1,0 +1,104 @@
+"""What a job folder's ``job.json`` records. Every later release must be able to read it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+Kind = Literal["fake", "simulator", "ibm", "provider"]
+
+
+class Address(BaseModel):
+    """How to find a device again. It holds no credentials.
+
+    Attributes:
+        name: The device's name.
+        kind: "fake" and "ibm" devices are found by name. "simulator" and "provider" stand for
+            objects that only the submitting process has.
+        num_qubits: Its size.
+        instance: The IBM instance whose jobs are searched for a tag.
+    """
+
+    name: str
+    kind: Kind
+    num_qubits: int
+    instance: str | None = None
+
+    @property
+    def paid(self) -> bool:
+        return self.kind in ("ibm", "provider")
+
+    @property
+    def found_by_name(self) -> bool:
+        return self.kind in ("fake", "ibm")
+
+
+class Sampling(BaseModel):
+    """The options of the Sampler."""
+
+    shots: int
+    twirling: bool
+    dynamical_decoupling: bool
+
+
+class Request(BaseModel):
+    """What was asked for. With the features and weights, it tells a repeat from different work.
+
+    Attributes:
+        circuits: A digest of the head's circuits and observables.
+        shape: The shape of the result.
+    """
+
+    device: str
+    sampling: Sampling
+    readout_correction: bool
+    rescaling: bool
+    gap: int
+    circuits: str
+    shape: tuple[int, ...]
+
+
+class Attempt(BaseModel):
+    """One submission of a job. The tag is recorded before it is made, and the id after.
+
+    Attributes:
+        started: Unix time.
+        failure: Why the attempt will give no result, once that is known.
+        qpu_seconds: What the service charged, once the result is in.
+        latency_seconds: From submission to result.
+    """
+
+    tag: str
+    started: float
+    job_id: str | None = None
+    failure: str | None = None
+    qpu_seconds: float | None = None
+    latency_seconds: float | None = None
+
+
+class Job(BaseModel):
+    """As much of the workload as one Runtime job holds.
+
+    Attributes:
+        sections: The number of a pub, and the first and past-the-last of its rounds.
+    """
+
+    sections: list[tuple[int, int, int]]
+    executions: int
+    estimated_seconds: float
+    attempts: list[Attempt] = []
+
+
+class Manifest(BaseModel):
+    """The content of ``job.json``.
+
+    Attributes:
+        seed: Fixes the samples of a simulated device.
+    """
+
+    format_version: int = FORMAT_VERSION
+    address: Address
+    request: Request
+    seed: int
+    jobs: list[Job]

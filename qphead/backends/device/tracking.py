@@ -1,0 +1,213 @@
+"""Send a folder's jobs and bring their counts home, so that no kill loses or repeats one.
+
+Every step is on disk before the next is taken: the tag, then the submission, then the id, then
+the counts. An attempt with a tag and no id is looked up by its tag.
+"""
+
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from qphead.backends.counts import Counts
+from qphead.backends.device.budget import Permission
+from qphead.backends.device.chip import check_supported
+from qphead.backends.device.executor import Executor, Task
+from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.lookup import Device, connect, device_name
+from qphead.backends.device.mitigation import Estimates, decode
+from qphead.backends.device.records import Attempt, Manifest
+from qphead.backends.device.workload import Experiment
+
+# A submission that was cut off may still be on its way. Only if its tag is unknown to the
+# service this long after it began is it taken never to have arrived.
+GRACE_SECONDS = 120.0
+POLL_SECONDS = 2.0
+
+State = Literal["unsent", "unconfirmed", "queued", "running", "finished", "collected", "failed"]
+
+
+class JobError(OSError):
+    """Some jobs failed or were never sent. The counts of the others are saved."""
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """Where one job stands.
+
+    Attributes:
+        state: "unconfirmed" means that its submission was cut off, and the service does not list
+            it yet. "finished" means that its counts can be collected.
+    """
+
+    state: State
+    job_id: str | None = None
+    reason: str | None = None
+
+
+class Tracker:
+    """Moves the jobs of one folder forward. It contacts the device only when it has to."""
+
+    def __init__(
+        self, folder: JobFolder, permission: Permission, device: Device | Executor | None = None
+    ) -> None:
+        self.folder, self._permission, self._device = folder, permission, device
+        self._charged: set[int] = set()
+
+    @cached_property
+    def executor(self) -> Executor:
+        if isinstance(self._device, Executor):
+            return self._device
+        address = self.folder.manifest().address
+        if self._device is None and not address.found_by_name:
+            raise ValueError(
+                f"{self.folder.path} ran on a backend object ({address.name}) that cannot be found "
+                "by its name. Pass that object as `device`."
+            )
+        if self._device is not None and device_name(self._device) != address.name:
+            raise ValueError(
+                f"{self.folder.path} is for {address.name}, not {device_name(self._device)}."
+            )
+        return connect(self._device or address.name, address.instance)
+
+    @cached_property
+    def experiments(self) -> list[Experiment]:
+        return self.folder.experiments()
+
+    def create(
+        self, manifest: Manifest, experiments: list[Experiment], notes: Mapping[str, bytes]
+    ) -> None:
+        """Write a new folder and send its jobs, if they are allowed. The caller holds the lock."""
+        self.experiments = experiments
+        jobs = list(range(len(manifest.jobs)))
+        overrun = self._clear(manifest, jobs)
+        self.folder.create(manifest, experiments, notes)
+        self._start(manifest, jobs, overrun)
+
+    def status(self) -> list[JobStatus]:
+        """Return where each job stands, and change nothing."""
+        manifest = self.folder.manifest()
+        return [self._status(manifest, job) for job in range(len(manifest.jobs))]
+
+    def send(self, resubmit: bool) -> None:
+        """Send the jobs that never reached the device and, with ``resubmit``, those that failed."""
+        self.folder.require()
+        while True:
+            with self.folder.locked():
+                manifest, found = self._refresh()
+                if all(each.state != "unconfirmed" for each in found):
+                    due = ("unsent", "failed") if resubmit else ("unsent",)
+                    if jobs := [job for job, each in enumerate(found) if each.state in due]:
+                        self._start(manifest, jobs, self._clear(manifest, jobs))
+                    return
+            time.sleep(POLL_SECONDS)
+
+    def gather(self, timeout: float | None = None) -> Estimates:
+        """Wait for the jobs, saving the counts of each as it finishes, and decode them."""
+        deadline = time.monotonic() + (np.inf if timeout is None else timeout)
+        self.folder.require()
+        while True:
+            with self.folder.locked():
+                manifest, found = self._refresh()
+                for job, each in enumerate(found):
+                    if each.state == "finished":
+                        self._fetch(manifest, job)
+            waiting = sum(each.state in ("unconfirmed", "queued", "running") for each in found)
+            if not waiting:
+                break
+            if time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"{waiting} of {len(found)} jobs have not finished. They go on without this "
+                    f"process: collect {self.folder.path} later."
+                )
+            time.sleep(min(POLL_SECONDS, max(deadline - time.monotonic(), 0)))
+        if lacking := [each for each in found if each.state in ("unsent", "failed")]:
+            raise JobError(
+                f"{len(lacking)} of {len(found)} jobs in {self.folder.path} have no result. "
+                f"{lacking[0].reason or 'It was never sent.'} The others' counts are saved. To "
+                "send only these again, collect with --resubmit (resubmit=True in Python)."
+            )
+        return self._decode(manifest)
+
+    def _status(self, manifest: Manifest, job: int) -> JobStatus:
+        if not manifest.jobs[job].attempts:
+            return JobStatus("unsent")
+        attempt = manifest.jobs[job].attempts[-1]
+        if self.folder.has_counts(job):
+            return JobStatus("collected", attempt.job_id)
+        if attempt.failure:
+            return JobStatus("failed", attempt.job_id, attempt.failure)
+        if job_id := attempt.job_id or self.executor.find(attempt.tag):
+            state, reason = self.executor.poll(job_id)
+            return JobStatus(state, job_id, reason)
+        if not manifest.address.found_by_name:
+            return JobStatus("failed", None, "It was cut off, and its provider cannot be asked.")
+        recent = time.time() - attempt.started < GRACE_SECONDS
+        return JobStatus("unconfirmed" if recent else "unsent")
+
+    def _refresh(self) -> tuple[Manifest, list[JobStatus]]:
+        """Read the folder under its lock, and record the ids and failures that have turned up."""
+        manifest = self.folder.manifest()
+        found = [self._status(manifest, job) for job in range(len(manifest.jobs))]
+        for job, each in zip(manifest.jobs, found, strict=True):
+            for attempt in job.attempts[-1:]:
+                if (attempt.job_id, attempt.failure) != (each.job_id, each.reason):
+                    attempt.job_id, attempt.failure = each.job_id, each.reason
+                    self.folder.save_manifest(manifest)
+        return manifest, found
+
+    def _task(self, manifest: Manifest, job: int) -> Task:
+        pubs = [pub for experiment in self.experiments for pub in experiment.pubs]
+        sections = [pubs[k].section(start, stop) for k, start, stop in manifest.jobs[job].sections]
+        return Task(sections, manifest.request.sampling, (manifest.seed, job))
+
+    def _clear(self, manifest: Manifest, jobs: list[int]) -> float:
+        """Check the circuits and pay for ``jobs``, all or none; return the overrun allowed."""
+        target = self.executor.backend.target
+        for experiment in self.experiments:
+            for pub in (experiment.data, experiment.readout):
+                for circuit, tile in zip(pub.circuits, pub.tiles, strict=True):
+                    check_supported(circuit, tile, target)
+        # The executor decides, so that an edited folder cannot pass a real device off as free.
+        if not self.executor.address.paid:
+            return 1.0
+        seconds = sum(manifest.jobs[job].estimated_seconds for job in jobs)
+        overrun = self._permission.grant(manifest.address.name, seconds)
+        self._charged.update(jobs)
+        return overrun
+
+    def _start(self, manifest: Manifest, jobs: list[int], overrun: float) -> None:
+        for job in jobs:
+            attempt = Attempt(tag=f"qphead-{uuid.uuid4().hex}", started=time.time())
+            manifest.jobs[job].attempts.append(attempt)
+            self.folder.save_manifest(manifest)
+            most = overrun * manifest.jobs[job].estimated_seconds
+            attempt.job_id = self.executor.start(self._task(manifest, job), attempt.tag, most)
+            self.folder.save_manifest(manifest)
+            if not manifest.address.found_by_name:
+                self._fetch(manifest, job)
+
+    def _fetch(self, manifest: Manifest, job: int) -> None:
+        record = manifest.jobs[job]
+        attempt = record.attempts[-1]
+        outcome = self.executor.fetch(attempt.job_id or attempt.tag, self._task(manifest, job))
+        attempt.qpu_seconds, attempt.latency_seconds = outcome.qpu_seconds, outcome.latency_seconds
+        self.folder.save_manifest(manifest)
+        self.folder.save_counts(job, outcome.counts)
+        if job in self._charged:
+            self._permission.ledger.charge(
+                max((outcome.qpu_seconds or 0) - record.estimated_seconds, 0)
+            )
+
+    def _decode(self, manifest: Manifest) -> Estimates:
+        pubs = [pub for experiment in self.experiments for pub in experiment.pubs]
+        parts = [[Counts.from_histograms(np.zeros((0, 0), dtype=int))] for _ in pubs]
+        for job, record in enumerate(manifest.jobs):
+            for (k, start, _), counts in zip(record.sections, self.folder.counts(job), strict=True):
+                parts[k].append(counts.renumbered(start * len(pubs[k].tiles)))
+        rows = int(np.prod(manifest.request.shape)) // self.experiments[0].coefficients.shape[1]
+        return decode(self.experiments, [Counts.join(each) for each in parts], rows)

@@ -1,0 +1,126 @@
+"""Everything that one submission runs: the users' circuits, and those that calibrate them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
+from qiskit.circuit import ParameterVector
+from qiskit.transpiler import Target
+
+from qphead.backends.aer import exact_terms
+from qphead.backends.device.placement import Placement, translate
+from qphead.backends.device.tiling import Tile
+from qphead.backends.templates import Template
+from qphead.backends.templates.preparation import preparation_angles
+
+REGISTER = "bits"
+# Rescaling needs the exact values of its reference circuits.
+MAX_RESCALED_QUBITS = 16
+# Reference rounds are an eighth of the data's, within these bounds.
+_REFERENCE_ROUNDS = (8, 16)
+
+
+@dataclass(frozen=True)
+class Pub:
+    """Circuits that run side by side, and their angles in each round.
+
+    Attributes:
+        circuits: One for each tile, in the device's gates, on the tile's own wires.
+        tiles: The qubit of each wire, for each tile.
+        angles: Shape ``(rounds, tiles, angles)``. A parameter's ``index`` is its column.
+    """
+
+    circuits: list[QuantumCircuit]
+    tiles: list[Tile]
+    angles: np.ndarray
+
+    @property
+    def rounds(self) -> int:
+        return len(self.angles)
+
+    def section(self, start: int, stop: int) -> "Pub":
+        return Pub(self.circuits, self.tiles, self.angles[start:stop])
+
+    def full_width(self, num_qubits: int) -> tuple[QuantumCircuit, np.ndarray]:
+        """Return all tiles as one circuit of the device, and its ``(rounds, parameters)`` values.
+
+        Each tile's bits follow those of the tile before, in the register ``REGISTER``.
+        """
+        bits, width = self.circuits[0].num_clbits, self.angles.shape[2]
+        whole = QuantumCircuit(
+            QuantumRegister(num_qubits, "q"), ClassicalRegister(bits * len(self.tiles), REGISTER)
+        )
+        angles = ParameterVector("t", width * len(self.tiles))
+        for index, (circuit, tile) in enumerate(zip(self.circuits, self.tiles, strict=True)):
+            own = circuit.assign_parameters(
+                [angles[index * width + each.index] for each in circuit.parameters]
+            )
+            whole.compose(own, tile, range(index * bits, (index + 1) * bits), inplace=True)
+        columns = [each.index for each in whole.parameters]
+        return whole, self.angles.reshape(self.rounds, len(angles))[:, columns]
+
+
+class Experiment(NamedTuple):
+    """What is run for one measurement setting, and what decodes it. A pub may have no rounds.
+
+    Attributes:
+        data: The user's circuits, padded to fill the last tile.
+        readout: Prepares all bits as 0 in even rounds, and as 1 in odd ones.
+        reference: The circuits of ``data`` at random angles, which know nothing of the user's.
+        exact: Shape ``(rounds, tiles, terms)``: the noiseless terms of ``reference``.
+        masks: As in ``Setting``.
+        coefficients: As in ``Setting``.
+    """
+
+    data: Pub
+    readout: Pub
+    reference: Pub
+    exact: np.ndarray
+    masks: np.ndarray
+    coefficients: np.ndarray
+
+    @property
+    def pubs(self) -> tuple[Pub, Pub, Pub]:
+        return self.data, self.readout, self.reference
+
+
+def build_experiment(
+    template: Template,
+    placement: Placement,
+    target: Target,
+    angles: np.ndarray,
+    readout_correction: bool,
+    rescaling: bool,
+) -> Experiment:
+    """Spread ``(rows, angles)`` over the tiles, and add the calibration that is asked for."""
+    setting, (rounds, tiles) = placement.setting, placement.schedule(len(angles))
+    rows = np.minimum(np.arange(rounds * len(tiles)), len(angles) - 1)
+    circuits = translate(placement.routed, tiles, target)
+    data = Pub(circuits, tiles, angles[rows.reshape(len(tiles), rounds).T])
+
+    effort = int(np.clip(rounds // 8, *_REFERENCE_ROUNDS))
+    turns = np.tile([np.pi, 0.0], effort // 8 if readout_correction else 0)
+    readout = Pub(
+        translate(placement.readout_circuit(), tiles, target),
+        tiles,
+        np.repeat(turns[:, None, None], len(tiles), axis=1),
+    )
+
+    rescaling &= template.head.num_qubits <= MAX_RESCALED_QUBITS
+    shape = (effort if rescaling else 0, len(tiles))
+    drawn = _random_angles(template, shape[0] * shape[1], angles.shape[1])
+    exact = exact_terms(setting, drawn).reshape(*shape, len(setting.masks))
+    reference = Pub(circuits, tiles, drawn.reshape(*shape, angles.shape[1]))
+    return Experiment(data, readout, reference, exact, setting.masks, setting.coefficients)
+
+
+def _random_angles(template: Template, rows: int, width: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(0, 2 * np.pi, (rows, width))
+    if template.head.loads_amplitudes and rows:
+        features = torch.from_numpy(rng.normal(size=(rows, template.head.num_features)))
+        prepared = preparation_angles(template.states(features)[0])
+        angles[:, : prepared.shape[1]] = prepared
+    return angles

@@ -1,0 +1,123 @@
+"""A differentiable model of a device, fast enough to train on."""
+
+import dataclasses
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from qiskit.quantum_info import SparsePauliOp
+from torch import Tensor
+
+from qphead.backends.base import Backend, Runner
+from qphead.backends.device.backend import DEFAULT_SHOTS, DeviceBackend
+from qphead.backends.device.chip import chip_graph
+from qphead.backends.device.damping import damping
+from qphead.backends.device.dispatch import Dispatcher
+from qphead.backends.device.lookup import Device
+from qphead.backends.exact import ExactBackend
+from qphead.circuits import HeadCircuit, Observables
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseAwareBackend(Backend):
+    """The exact values, shrunk by a device's gate and readout errors, with its shot noise.
+
+    Each head of each sample gets the errors of the tile that the device would run it on. Shot
+    noise is normal, with the variance of each term's own estimate, and carries no gradient.
+    Nothing is sent to the device: a real one is asked once for its calibration.
+
+    Attributes:
+        device: As in ``DeviceBackend``.
+        shots: ``None`` leaves shot noise out.
+        gap: As in ``DeviceBackend``.
+        corrected: Whether to model the device's corrected outputs instead of its raw ones. Those
+            have their full size again, and shot noise magnified to match.
+    """
+
+    device: Device = field(kw_only=False)
+    shots: int | None = DEFAULT_SHOTS
+    gap: int = 0
+    corrected: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        DeviceBackend(self.device, gap=self.gap)
+
+    __deepcopy__ = DeviceBackend.__deepcopy__
+    __getstate__ = DeviceBackend.__getstate__
+
+    def runner(self, head: HeadCircuit, num_heads: int, seed: int | None) -> Runner:
+        return _NoiseAwareRunner(head, num_heads, seed, self)
+
+
+class _NoiseAwareRunner(Runner):
+    def __init__(
+        self, head: HeadCircuit, num_heads: int, seed: int | None, backend: NoiseAwareBackend
+    ) -> None:
+        super().__init__(head, num_heads)
+        self._backend = backend
+        # Without a seed the noise follows torch's own, as dropout does.
+        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+        self._dispatcher = Dispatcher(head, DeviceBackend(backend.device, gap=backend.gap))
+        terms, self._coefficients = _single_terms(head)
+        self._exact = ExactBackend().runner(terms, num_heads, None)
+        self._damping: list[np.ndarray] = []
+
+    def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
+        return self._run(features, weights, self._backend.shots)
+
+    def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
+        return self._run(features, weights, None)
+
+    def _run(self, features: Tensor, weights: Tensor, shots: int | None) -> Tensor:
+        exact = self._exact(features, weights)
+        scales = self._scales(*features.shape[:2]).to(exact)
+        terms = exact * scales
+        if shots is not None:
+            normal = torch.randn(terms.shape, generator=self._generator, device="cpu")
+            variance = (1 - terms.detach().square()).clamp_(min=0) / shots
+            terms = terms + variance.sqrt_() * normal.to(terms)
+        if self._backend.corrected:
+            terms = terms / scales
+        return terms if self._coefficients is None else terms @ self._coefficients.to(terms)
+
+    def _scales(self, heads: int, batch: int) -> Tensor:
+        """Return ``(heads, batch, terms)``: the damping on the tile that each circuit goes to."""
+        placements = self._dispatcher.placements
+        if not self._damping:
+            chip = chip_graph(self._dispatcher.executor.backend.target)
+            self._damping = [damping(each, chip).astype(np.float32) for each in placements]
+        rows = np.arange(heads * batch).reshape(batch, heads).T
+        parts = [
+            factors.take(rows // placement.schedule(rows.size)[0], axis=0)
+            for placement, factors in zip(placements, self._damping, strict=True)
+        ]
+        return torch.from_numpy(np.concatenate(parts, axis=2))
+
+    def prepare(self, dtype: torch.dtype, device: torch.device) -> None:
+        self._exact.prepare(dtype, device)
+
+    def frozen(self) -> AbstractContextManager[None]:
+        return self._exact.frozen()
+
+
+def _single_terms(head: HeadCircuit) -> tuple[HeadCircuit, Tensor | None]:
+    """Return the head with one output for each Pauli term, and the matrix back to its own.
+
+    The matrix is ``None`` if the outputs are already those terms.
+    """
+    terms = [
+        (group.basis, *term)
+        for group in head.observables.groups
+        for term in zip(group.masks, group.outputs, group.coefficients, strict=True)
+    ]
+    if [term[2:] for term in terms] == [(k, 1.0) for k in range(len(head.observables))]:
+        return head, None
+    coefficients = torch.zeros(len(terms), len(head.observables), dtype=torch.float64, device="cpu")
+    paulis = []
+    for index, (basis, mask, output, value) in enumerate(terms):
+        letters = [letter if mask >> qubit & 1 else "I" for qubit, letter in enumerate(basis)]
+        paulis.append(SparsePauliOp("".join(reversed(letters))))
+        coefficients[index, output] = value
+    return dataclasses.replace(head, observables=Observables(paulis, head.num_qubits)), coefficients

@@ -1,0 +1,243 @@
+"""``qphead hardware``."""
+
+import dataclasses
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from qphead.cli.output import JsonFlag, err, out, print_json, print_table
+
+if TYPE_CHECKING:
+    from qphead.backends.device.budget import Confirm
+
+app = typer.Typer()
+group = typer.Typer(help="Run a trained head on a simulated or real device.", no_args_is_help=True)
+app.add_typer(group, name="hardware")
+
+Run = Annotated[Path, typer.Argument(help="A run folder with a quantum head.")]
+Data = Annotated[Path, typer.Argument(help="A data set: a file or a folder.")]
+Folder = Annotated[Path, typer.Argument(help="A job folder.")]
+Backend = Annotated[str, typer.Option(help="A simulated device (fake_fez) or IBM's (ibm_fez).")]
+Pairs = Annotated[int, typer.Option(help="Annotated pairs to draw; all, if there are fewer.")]
+Shots = Annotated[int, typer.Option(help="Samples of each circuit.")]
+Split = Annotated[Literal["train", "val", "test"], typer.Option(help="Where to draw the pairs.")]
+Seed = Annotated[int, typer.Option(help="Fixes the pairs, and a simulated device's samples.")]
+Gap = Annotated[int, typer.Option(help="Idle qubits between tiles, against crosstalk.")]
+Readout = Annotated[bool, typer.Option(help="Measure readout errors, and undo them.")]
+Rescaling = Annotated[bool, typer.Option(help="Learn from reference circuits what noise takes.")]
+Twirling = Annotated[bool, typer.Option(help="Have the Runtime twirl gates and measurements.")]
+Decoupling = Annotated[bool, typer.Option(help="Have the Runtime fill idle time with pulses.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Spend QPU time without being asked.")]
+Budget = Annotated[float | None, typer.Option(help="Spend up to this without being asked.")]
+Resubmit = Annotated[bool, typer.Option("--resubmit", help="Send the jobs that failed again.")]
+Timeout = Annotated[float | None, typer.Option(min=0, help="The most seconds to wait.")]
+
+
+@group.command()
+def plan(
+    run: Run,
+    data: Data,
+    backend: Backend,
+    pairs: Pairs = 1000,
+    shots: Shots = 1024,
+    split: Split = "test",
+    seed: Seed = 0,
+    gap: Gap = 0,
+    readout_correction: Readout = True,
+    rescaling: Rescaling = True,
+    twirling: Twirling = False,
+    dynamical_decoupling: Decoupling = False,
+    picture: Annotated[
+        Path | None, typer.Option("--out", help="Draw the tiles here: .png, .svg or .pdf.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the gates, tiles, executions, jobs and QPU seconds of a run. Nothing is sent."""
+    from qphead.experiments.hardware import Trial
+
+    trial = Trial(
+        run,
+        data,
+        backend,
+        pairs=pairs,
+        split=split,
+        seed=seed,
+        shots=shots,
+        gap=gap,
+        readout_correction=readout_correction,
+        rescaling=rescaling,
+        twirling=twirling,
+        dynamical_decoupling=dynamical_decoupling,
+    )
+    found, (branches, drawn, _) = trial.plan(), trial.features.shape
+    if picture:
+        found.draw(picture)
+    figures = {"pairs": drawn, "branches": branches} | found.as_dict()
+    if as_json:
+        print_json(figures)
+        return
+    del figures["tiles"]
+    print_table(["", ""], [[name.replace("_", " "), _number(v)] for name, v in figures.items()])
+    out.print(found.text_map(), soft_wrap=True)
+
+
+@group.command()
+def run(
+    run: Run,
+    data: Data,
+    backend: Backend,
+    folder: Annotated[Path, typer.Option("--out", help="The job folder.")],
+    pairs: Pairs = 1000,
+    shots: Shots = 1024,
+    split: Split = "test",
+    seed: Seed = 0,
+    gap: Gap = 0,
+    readout_correction: Readout = True,
+    rescaling: Rescaling = True,
+    twirling: Twirling = False,
+    dynamical_decoupling: Decoupling = False,
+    yes: Yes = False,
+    max_qpu_seconds: Budget = None,
+    resubmit: Resubmit = False,
+    wait: Annotated[bool, typer.Option(help="Wait for the result, or leave it to collect.")] = True,
+    timeout: Timeout = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Classify annotated pairs on a device. Run again, it sends only what never arrived."""
+    from qphead.experiments.hardware import Trial
+
+    trial = Trial(
+        run,
+        data,
+        backend,
+        pairs=pairs,
+        split=split,
+        seed=seed,
+        shots=shots,
+        gap=gap,
+        readout_correction=readout_correction,
+        rescaling=rescaling,
+        twirling=twirling,
+        dynamical_decoupling=dynamical_decoupling,
+        max_qpu_seconds=max_qpu_seconds,
+    )
+    trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes))
+    again = shlex.join(["qphead", "hardware", "collect", str(folder)])
+    err.print(f"Submitted. It is safe to stop here, and finish with:\n  {again}", soft_wrap=True)
+    if wait:
+        collect(folder, timeout=timeout, as_json=as_json)
+    else:
+        status(folder, as_json)
+
+
+@group.command()
+def status(folder: Folder, as_json: JsonFlag = False) -> None:
+    """Show where each job of a folder stands."""
+    from qphead import backends
+
+    jobs = backends.status(folder)
+    if as_json:
+        done = all(job.state in ("finished", "collected") for job in jobs)
+        print_json({"done": done, "jobs": [dataclasses.asdict(job) for job in jobs]})
+    else:
+        rows = [[k, job.state, job.job_id or "", job.reason or ""] for k, job in enumerate(jobs)]
+        print_table(["job", "state", "id", "reason"], rows)
+
+
+@group.command()
+def collect(
+    folder: Folder,
+    timeout: Timeout = None,
+    resubmit: Resubmit = False,
+    yes: Yes = False,
+    max_qpu_seconds: Budget = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Wait for a folder's jobs, save their counts, and report."""
+    from qphead import backends
+    from qphead.experiments.hardware import report
+
+    result = backends.collect(
+        folder,
+        timeout=timeout,
+        resubmit=resubmit,
+        max_qpu_seconds=max_qpu_seconds,
+        confirm=_confirmation(yes),
+    )
+    figures = report(folder, result)
+    if as_json:
+        print_json(figures)
+    else:
+        _print_report(figures)
+        out.print(f"Saved in {folder / 'job-report.json'}.", soft_wrap=True)
+
+
+@group.command()
+def export(
+    run: Run,
+    folder: Annotated[Path, typer.Option("--out", help="The folder to write to.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a run's trained circuits as OpenQASM 3 and QPY."""
+    from qphead import backends, experiments
+    from qphead.experiments.hardware import quantum_head
+
+    files = list(map(str, backends.export(quantum_head(experiments.load(run)).layer, folder)))
+    if as_json:
+        print_json({"files": files})
+    else:
+        out.print("\n".join(files), soft_wrap=True)
+
+
+def _confirmation(yes: bool) -> "Confirm":
+    from qphead.backends.device.budget import OVERRUN
+
+    def confirm(seconds: float) -> bool:
+        cost = f"This takes about {seconds:.0f} QPU seconds (at most {OVERRUN * seconds:.0f})."
+        if yes:
+            err.print(cost)
+            return True
+        try:
+            return typer.confirm(f"{cost} Send it to a real device?", err=True)
+        except typer.Abort:
+            return False
+
+    return confirm
+
+
+def _number(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return f"{value:,}" if isinstance(value, int) else str(value or "unknown")
+
+
+def _print_report(figures: dict[str, Any]) -> None:
+    kind = "simulated" if figures["simulated"] else "real"
+    out.print(f"{figures['backend']} ({kind}, {figures['num_qubits']} qubits)")
+    costs = ("shots", "executions", "estimated_qpu_seconds", "qpu_seconds", "latency_seconds")
+    known = [name for name in ("pairs", "quantum_parameters", *costs) if figures.get(name)]
+    print_table(["", ""], [[name.replace("_", " "), _number(figures[name])] for name in known])
+    if "accuracy" not in figures:
+        return
+    low, high = figures["accuracy_interval"]
+    spreads = figures["spread"], figures["exact_spread"]
+    accuracies = (f"{figures[name]:.1%}" for name in ("accuracy", "exact_accuracy", "raw_accuracy"))
+    rmse, shot = (
+        [f"{figures[name]:.4f}", "", f"{figures[f'raw_{name}']:.4f}"]
+        for name in ("expectation_rmse", "shot_error")
+    )
+    rows = [
+        ["accuracy", *accuracies],
+        ["95% interval", f"{low:.1%} to {high:.1%}"],
+        ["agreement with exact", f"{figures['agreement']:.1%}"],
+        ["RMSE of the outputs", *rmse],
+        ["shot error", *shot],
+        ["classes predicted", *(each["classes"] for each in spreads)],
+        ["effective classes", *(f"{each['effective_classes']:.1f}" for each in spreads)],
+        ["largest class", *(f"{each['largest_share']:.1%}" for each in spreads)],
+    ]
+    print_table(["", "device", "exact", "uncorrected"], rows)
+    counts = [list(each.values()) for each in figures["predictions"]]
+    print_table(["predicate", "index", "device", "exact"], counts)

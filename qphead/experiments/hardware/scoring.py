@@ -1,0 +1,125 @@
+"""QPredSGG's Tables VI and VII, from a job folder alone."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest, entropy
+
+from qphead.backends import JobResult
+from qphead.backends.device.folder import JobFolder, packed
+from sgg_backbone.files import read_json
+
+_STEM = "job-pairs"
+_LABELS = ("split", "predicates", "quantum_parameters")
+
+
+@dataclass(frozen=True)
+class AnswerKey:
+    """What scores a device's outputs without the run or the data.
+
+    Attributes:
+        pairs: Rows of image, subject box, object box.
+        truth: Rows of pair and predicate; a pair may have several.
+        outputs: The exact backend's, ``(branches, pairs, outputs)``.
+        logits: The exact backend's, ``(pairs, classes)``.
+        slopes: The logits' derivative by the outputs, ``(classes, branches, outputs)``.
+    """
+
+    split: str
+    predicates: Sequence[str]
+    quantum_parameters: int
+    pairs: np.ndarray
+    truth: np.ndarray
+    outputs: np.ndarray
+    logits: np.ndarray
+    slopes: np.ndarray
+
+    def files(self) -> dict[str, bytes]:
+        arrays = dict(vars(self))
+        labels = {name: arrays.pop(name) for name in _LABELS}
+        return {
+            f"{_STEM}.json": json.dumps(labels).encode(),
+            f"{_STEM}.safetensors": packed(arrays),
+        }
+
+    @classmethod
+    def read(cls, folder: JobFolder) -> "AnswerKey":
+        return cls(**read_json(folder.path / f"{_STEM}.json"), **folder.read_arrays(_STEM))
+
+    def guesses(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each pair's real predicate with the largest logit, given the circuits' outputs."""
+        logits = self.logits + np.einsum("cbo,bpo->pc", self.slopes, outputs - self.outputs)
+        return logits[:, 1:].argmax(axis=1) + 1
+
+    def hits(self, guesses: np.ndarray) -> int:
+        pairs, predicates = self.truth.T
+        return len(np.unique(pairs[guesses[pairs] == predicates]))
+
+
+def report(folder: str | Path, result: JobResult) -> dict[str, Any]:
+    """Return, and save as ``job-report.json``, the figures of a collected folder.
+
+    A ``Trial``'s folder gives accuracy, agreement and the spread of predicted classes. Any other
+    gives the outputs themselves.
+    """
+    files = JobFolder(folder)
+    fields = dict(vars(result))
+    arrays = {name: fields.pop(name).numpy() for name in ("values", "errors", "raw", "raw_errors")}
+    if (files.path / f"{_STEM}.json").exists():
+        fields |= _scores(AnswerKey.read(files), **arrays)
+    else:
+        fields |= {name: array.tolist() for name, array in arrays.items()}
+    with files.locked():
+        files.write("job-report.json", json.dumps(fields, indent=2).encode())
+    return fields
+
+
+def _scores(
+    key: AnswerKey, values: np.ndarray, errors: np.ndarray, raw: np.ndarray, raw_errors: np.ndarray
+) -> dict[str, Any]:
+    guesses, exact, pairs = key.guesses(values), key.guesses(key.outputs), len(key.pairs)
+    interval = binomtest(key.hits(guesses), pairs).proportion_ci(method="wilson")
+    counts, exact_counts = (np.bincount(g, minlength=len(key.predicates)) for g in (guesses, exact))
+    seen = np.flatnonzero(counts + exact_counts)
+    return {
+        "split": key.split,
+        "pairs": pairs,
+        "quantum_parameters": key.quantum_parameters,
+        "accuracy": key.hits(guesses) / pairs,
+        "accuracy_interval": [float(interval.low), float(interval.high)],
+        "raw_accuracy": key.hits(key.guesses(raw)) / pairs,
+        "exact_accuracy": key.hits(exact) / pairs,
+        "agreement": float(np.mean(guesses == exact)),
+        "expectation_rmse": _root_mean_square(values - key.outputs),
+        "shot_error": _root_mean_square(errors),
+        "raw_expectation_rmse": _root_mean_square(raw - key.outputs),
+        "raw_shot_error": _root_mean_square(raw_errors),
+        "spread": _spread(counts),
+        "exact_spread": _spread(exact_counts),
+        "predictions": [
+            {
+                "predicate": key.predicates[index],
+                "index": index,
+                "count": int(counts[index]),
+                "exact_count": int(exact_counts[index]),
+            }
+            for index in sorted(seen.tolist(), key=lambda index: -counts[index])
+        ],
+    }
+
+
+def _spread(counts: np.ndarray) -> dict[str, float]:
+    """A head that has collapsed predicts one class, with share 1 and one effective class."""
+    return {
+        "classes": int(np.count_nonzero(counts)),
+        "largest_share": float(counts.max() / counts.sum()),
+        "effective_classes": float(np.exp(entropy(counts))),
+    }
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))

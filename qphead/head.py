@@ -51,7 +51,7 @@ class QPHead(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """Map ``(..., in_features)`` to the circuits' features, ``(..., layer.in_features)``."""
-        _check_width(x, self.in_features)
+        check_width(x, self.in_features)
         return self.projection(x).tanh()
 
     def decode(self, expectations: Tensor) -> Tensor:
@@ -82,11 +82,12 @@ class MLPHead(nn.Module):
         self.readout = nn.Linear(hidden_features, self.num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        _check_width(x, self.in_features)
+        check_width(x, self.in_features)
         return self.readout(self.hidden(x).relu())
 
 
-def _check_width(x: Tensor, in_features: int) -> None:
+def check_width(x: Tensor, in_features: int) -> None:
+    """Refuse an input whose last axis is not ``in_features`` long."""
     if x.shape[-1:] != (in_features,):
         raise ValueError(
             f"This head takes {in_features} features on the last axis, "

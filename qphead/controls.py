@@ -1,0 +1,161 @@
+"""Control heads: `QPHead` with one thing taken from its circuit, to test what that thing adds.
+
+Each keeps the projection, the tanh and the readout, which hold nearly all of a head's parameters.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qphead.arguments import whole_number
+from qphead.circuits import HeadCircuit
+from qphead.circuits.observables import Observables
+from qphead.head import QPHead, check_width
+from qphead.layer import QuantumLayer
+
+MAX_TWIN_QUBITS = 12
+
+
+class FrozenCircuitHead(QPHead):
+    """A `QPHead` whose circuits keep their random first weights. It takes the same arguments."""
+
+    def __init__(self, in_features: int, num_classes: int, **options: Any) -> None:
+        super().__init__(in_features, num_classes, **options)
+        self.layer.requires_grad_(False)
+
+
+class UnentangledHead(QPHead):
+    """A `QPHead` whose ansatz has no CNOTs. It takes the same arguments, except for ``layer``.
+
+    The encoding is kept, and an amplitude encoding is itself an entangled state.
+    """
+
+    def __init__(
+        self, in_features: int, num_classes: int, *, gain: float | None = None, **options: Any
+    ) -> None:
+        layer = _UnentangledLayer(**options)
+        super().__init__(in_features, num_classes, layer=layer, gain=gain, seed=layer.seed)
+
+
+class _UnentangledLayer(QuantumLayer):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        weights, body = set(self.definition.weight_params), self.definition.body.copy_empty_like()
+        in_ansatz = False
+        for gate in self.definition.body.data:
+            # A re-uploaded encoding has CNOTs too. They follow a rotation by an input.
+            if gate.params:
+                in_ansatz = not weights.isdisjoint(gate.params[0].parameters)
+            if len(gate.qubits) == 1 or not in_ansatz:
+                body.append(gate)
+        definition = replace(self.definition, body=body)
+        self._assemble(definition, self.num_heads, self.backend, self.seed, self.weight)
+
+
+class _ClassicalHead(nn.Module):
+    """logits = readout(mix(tanh(projection(x)))), where `mix` stands in for the circuits."""
+
+    def __init__(
+        self, in_features: int, num_classes: int, num_heads: int, inputs: int, outputs: int
+    ) -> None:
+        super().__init__()
+        self.in_features = whole_number("in_features", in_features)
+        self.num_classes = whole_number("num_classes", num_classes)
+        self.num_heads = whole_number("num_heads", num_heads)
+        self.projection = nn.Linear(self.in_features, self.num_heads * inputs)
+        self.readout = nn.Linear(self.num_heads * outputs, self.num_classes)
+
+    def mix(self, features: Tensor) -> Tensor:
+        """Map ``(heads, rows, inputs)`` to ``(heads, rows, outputs)``."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_width(x, self.in_features)
+        features = self.projection(x.reshape(-1, self.in_features)).tanh()
+        mixed = self.mix(features.unflatten(1, (self.num_heads, -1)).transpose(0, 1))
+        return self.readout(mixed.transpose(0, 1).flatten(1)).view(*x.shape[:-1], self.num_classes)
+
+
+class BottleneckHead(_ClassicalHead):
+    """A classical head with the widths and the parameter count of the `QPHead` with these options.
+
+    Each circuit becomes tanh(W x / √inputs). W is dense, but has only as many free numbers as the
+    circuit has angles: each entry is one of them, with a sign, both drawn once.
+    """
+
+    places: Tensor
+    signs: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        num_qubits: int = 4,
+        num_layers: int = 2,
+        num_heads: int = 4,
+        encoding: str = "amplitude",
+        ansatz: str = "sel",
+        observables: str = "z",
+    ) -> None:
+        circuit = HeadCircuit.from_template(num_qubits, num_layers, encoding, ansatz, observables)
+        inputs, outputs = circuit.num_features, len(circuit.observables)
+        super().__init__(in_features, num_classes, num_heads, inputs, outputs)
+        count = len(circuit.weight_params)
+        self.weight = nn.Parameter(torch.randn(num_heads * count))
+        places = torch.rand(num_heads, inputs * outputs).argsort() % count
+        places += count * torch.arange(num_heads)[:, None]
+        self.register_buffer("places", places.view(num_heads, inputs, outputs))
+        self.register_buffer("signs", 2.0 * torch.randint(2, self.places.shape) - 1)
+
+    def mix(self, features: Tensor) -> Tensor:
+        entries = self.weight.index_select(0, self.places.flatten()).view_as(self.signs)
+        return (features @ (entries * self.signs / math.sqrt(features.shape[-1]))).tanh()
+
+
+class TwinHead(_ClassicalHead):
+    """The classical twin of an amplitude-encoded `QPHead`: normalise, orthogonal map, square.
+
+    Each circuit becomes gain · S (Q x / ‖x‖)², where S holds the observables' signs. Q is
+    (I + A)⁻¹ (I − A) for a learned skew-symmetric A, so it has 2ⁿ (2ⁿ − 1) / 2 parameters.
+    """
+
+    signs: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        num_qubits: int = 4,
+        num_heads: int = 4,
+        observables: str = "z",
+        gain: float | None = None,
+    ) -> None:
+        width = 2 ** whole_number("num_qubits", num_qubits, most=MAX_TWIN_QUBITS)
+        # Qubit 0 is the highest bit of a feature's index, as in the amplitude encoding.
+        bits = torch.arange(width)[:, None] >> torch.arange(num_qubits) & 1
+        (group,) = Observables(str(observables), num_qubits).groups
+        masks = torch.tensor(group.masks) >> torch.arange(num_qubits)[:, None] & 1
+        super().__init__(in_features, num_classes, num_heads, width, masks.shape[1])
+        self.gain = math.sqrt(width + 1) if gain is None else gain
+        count = num_heads * width * (width - 1) // 2
+        self.weight = nn.Parameter(torch.randn(count) / math.sqrt(width))
+        self.register_buffer("signs", 1 - 2 * (bits.flip(1).float() @ masks.float() % 2))
+
+    def rotations(self) -> Tensor:
+        """Return each head's orthogonal map Q, ``(heads, 2ⁿ, 2ⁿ)``."""
+        weight = self.weight.to(torch.promote_types(self.weight.dtype, torch.float32))
+        identity = torch.eye(len(self.signs), dtype=weight.dtype, device=weight.device)
+        upper = identity.new_zeros(self.num_heads, *identity.shape)
+        rows, columns = torch.triu_indices(*identity.shape, 1, device=weight.device)
+        upper[:, rows, columns] = weight.view(self.num_heads, -1)
+        skew = upper - upper.mT
+        return torch.linalg.solve(identity + skew, identity - skew).to(self.weight.dtype)
+
+    def mix(self, features: Tensor) -> Tensor:
+        states = nn.functional.normalize(features, dim=-1, eps=1e-6) @ self.rotations().mT
+        return states.square() @ (self.gain * self.signs)

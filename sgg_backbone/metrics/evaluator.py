@@ -9,11 +9,9 @@ from sgg_backbone.arrays import as_integers, refuse
 from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import Prediction, SceneGraph
 from sgg_backbone.metrics.matching import annotated_pair_ranks, standard_ranks
+from sgg_backbone.metrics.tallies import ALL, PREDICATES, ZERO_SHOT, metrics_of, recalls_of
 
 PROTOCOLS = ("standard", "annotated-pairs")
-
-# Recall is kept for groups of annotations: all of them, each predicate's, and the zero-shot ones.
-_ALL, _PREDICATES, _ZERO_SHOT = 0, slice(1, -1), -1
 
 
 class Evaluator:
@@ -30,6 +28,10 @@ class Evaluator:
             with no annotation as 0 in mR. ``"annotated-pairs"`` is QPredSGG's: it ranks the scores
             of annotated pairs as given, with no graph constraint, pools hits over images, and
             averages over the predicates present.
+
+    Attributes:
+        tally: The sum of the images' tallies, which is all that is kept of them. The tallies of
+            evaluators that saw different images add up. See `sgg_backbone.metrics.tallies`.
     """
 
     def __init__(
@@ -61,22 +63,25 @@ class Evaluator:
 
     def reset(self) -> None:
         """Forget all images."""
-        self._hits = np.zeros((2, len(self.ks), self.num_predicates + 2))
-        self._totals = np.zeros(self.num_predicates + 2)
+        self.tally = np.zeros((2 * len(self.ks) + 1, self.num_predicates + 2))
 
     def update(self, prediction: Prediction, truth: SceneGraph) -> None:
         """Add one image. With no annotated relation it does not count; with no pair it scores 0."""
+        self.tally += self.tally_of(prediction, truth)
+
+    def tally_of(self, prediction: Prediction, truth: SceneGraph) -> np.ndarray:
+        """Return what one image would add to `tally`."""
         self._check(prediction, truth)
         if not len(truth.relations):
-            return
+            return np.zeros_like(self.tally)
         groups = self._groups(truth)
         if self.protocol == "standard":
             ranks = standard_ranks(prediction, truth, self.ks[-1])
             groups /= np.maximum(groups.sum(0), 1)  # An image weighs 1 in each group that it has.
         else:
             ranks = annotated_pair_ranks(prediction, truth, self.ks[-1])
-        self._hits += (ranks[:, None] < np.array(self.ks)[:, None]) @ groups
-        self._totals += groups.sum(0)
+        hits = (ranks[:, None] < np.array(self.ks)[:, None]) @ groups
+        return np.vstack([*hits, groups.sum(0)])
 
     def compute(self) -> dict[str, Any]:
         """Return ``"protocol"``, and fractions under ``"R@K"``, ``"mR@K"``, ``"F@K"``, ``"zR@K"``.
@@ -84,42 +89,31 @@ class Evaluator:
         Keys with ``"ng-"`` in front have no graph constraint. The zR keys are left out unless some
         annotation was zero-shot.
         """
-        result: dict[str, Any] = {"protocol": self.protocol}
-        for prefix, recalls in zip(("", "ng-"), self._recalls(), strict=True):
-            plain, each = recalls[:, _ALL], recalls[:, _PREDICATES]
-            standard = self.protocol == "standard"
-            mean = np.nan_to_num(each).mean(1) if standard else np.nanmean(each, 1)
-            harmonic = 2 * plain * mean / np.where(plain + mean > 0, plain + mean, 1)
-            metrics = {"R": plain, "mR": mean, "F": harmonic}
-            if self._totals[_ZERO_SHOT]:
-                metrics["zR"] = recalls[:, _ZERO_SHOT]
-            for name, values in metrics.items():
-                for k, value in zip(self.ks, values.tolist(), strict=True):
-                    result[f"{prefix}{name}@{k}"] = value
-        return result
+        metrics = metrics_of(self._filled(), self.ks, self.protocol)
+        return {"protocol": self.protocol} | {key: float(value) for key, value in metrics.items()}
 
     def per_predicate(self, k: int = 100, graph_constraint: bool = True) -> dict[int, float]:
         """Return the recall at ``k`` of each predicate that has been annotated."""
         if k not in self.ks:
             raise ValueError(f"k must be one of this evaluator's ks, {self.ks}, but is {k}.")
-        recalls = self._recalls()[0 if graph_constraint else 1, self.ks.index(k), _PREDICATES]
+        row = self.ks.index(k) + (0 if graph_constraint else len(self.ks))
+        recalls = recalls_of(self._filled())[row, PREDICATES]
         return {i: value for i, value in enumerate(recalls.tolist(), 1) if not np.isnan(value)}
 
-    def _recalls(self) -> np.ndarray:
-        """Return ``[constraint or not, K, group]``, with NaN for an empty group."""
-        if not self._totals[_ALL]:
+    def _filled(self) -> np.ndarray:
+        if not self.tally[-1, ALL]:
             raise DataError("Recall needs an image with an annotated relation, but there was none.")
-        return np.minimum(self._hits / np.where(self._totals > 0, self._totals, np.nan), 1)
+        return self.tally
 
     def _groups(self, truth: SceneGraph) -> np.ndarray:
         """Return ``[annotation, group]``: 1 where the annotation belongs to the group."""
         subjects, objects = truth.labels[truth.relations[:, :2]].T.tolist()
         predicates = truth.relations[:, 2]
-        groups = np.zeros((len(predicates), len(self._totals)))
-        groups[:, _ALL] = 1
+        groups = np.zeros((len(predicates), self.num_predicates + 2))
+        groups[:, ALL] = 1
         groups[np.arange(len(predicates)), predicates] = 1
         triplets = zip(subjects, predicates.tolist(), objects, strict=True)
-        groups[:, _ZERO_SHOT] = [(t in self._listed) != self._lists_seen for t in triplets]
+        groups[:, ZERO_SHOT] = [(t in self._listed) != self._lists_seen for t in triplets]
         return groups
 
     def _check(self, prediction: Prediction, truth: SceneGraph) -> None:

@@ -110,7 +110,12 @@ class _DeviceRunner(CircuitRunner):
         home = Path(self._backend.jobs_dir).expanduser()
         paths = (home / f"{name[:16]}-{repeat}" for repeat in itertools.count())
         folder = JobFolder(next(path for path in paths if not (path / "job-returned").exists()))
-        values = self._run(folder, request, angles)
+        try:
+            values = self._run(folder, request, angles)
+        except BaseException as error:
+            if folder.exists():
+                error.add_note(f"The jobs are on record in {folder.path}. Call again to get them.")
+            raise
         (folder.path / "job-returned").touch()
         return values
 

@@ -45,8 +45,12 @@ def picture(
     nx.draw_networkx_edges(chip, places, poor, ax=axes, edge_color="red", style="dotted", width=2)
     rims = ["0.8" if qubit in good else "red" for qubit in chip]
     nx.draw_networkx_nodes(chip, places, ax=axes, node_color="white", edgecolors=rims)
+    shades: dict[int, int] = {}
     for number, tile in enumerate(tiles):
-        colour = [colormaps["Set3"](number % 12)]
+        beside = {shades.get(qubit) for qubit in nx.node_boundary(chip, tile)}
+        shade = min(range(12), key=lambda k: (k in beside, (k - number) % 12))
+        shades |= dict.fromkeys(tile, shade)
+        colour = [colormaps["Set3"](shade)]
         nx.draw_networkx_edges(chip.subgraph(tile), places, ax=axes, edge_color=colour, width=9)
         nx.draw_networkx_nodes(chip, places, tile, ax=axes, node_color=colour, edgecolors="0.3")
     nx.draw_networkx_labels(chip, places, ax=axes, font_size=7)

@@ -1,0 +1,133 @@
+"""Nothing reaches a real device unasked, and mistakes get messages that say what to do."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from qiskit.providers import BackendV2, Options
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime import QiskitRuntimeService
+
+from qphead import QPHead, QuantumLayer
+from qphead.backends import BudgetError, collect, plan, submit
+from tests.backends.device.stand_in import NAME, TOKEN
+
+EXACT = QuantumLayer(2, 1, 1, "angle", "bel", seed=0)
+X = torch.tensor([[0.3, -1.0]])
+
+
+def test_without_a_budget_nobody_is_contacted(service, tmp_path):
+    layer = EXACT.with_backend(NAME)
+    for call in (lambda: layer(X), lambda: submit(layer, X, out=tmp_path / "job")):
+        with pytest.raises(BudgetError, match="max_qpu_seconds"):
+            call()
+    assert service.connections == 0
+    assert not (tmp_path / "job").exists()
+
+
+def test_a_confirmation_is_told_the_planned_cost(service, tmp_path):
+    layer, asked = EXACT.with_backend(NAME, shots=64), []
+    with pytest.raises(BudgetError, match="Not confirmed"):
+        submit(layer, X, out=tmp_path, confirm=asked.append)
+    assert asked == [plan(layer, X).qpu_seconds]
+    assert not service.jobs
+    submit(layer, X, out=tmp_path, confirm=lambda seconds: True)
+    assert len(service.jobs) == 1
+
+
+def test_a_training_loop_stops_at_the_budget_however_the_layer_is_copied(service):
+    layer = first = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=11)
+
+    def train(layer):
+        for _ in range(9):
+            layer(X).sum().backward()
+            layer = copy.deepcopy(layer).with_backend(layer.backend, shots=64)
+
+    with pytest.raises(BudgetError, match="budget of 11"):
+        train(layer)
+    # Each pass, forward or backward, is one job of a little over two seconds.
+    assert len(service.jobs) == 5
+    assert 10 < first.backend.spent_qpu_seconds <= 11
+    assert [job["cost"] for job in service.jobs] == [7, 7, 7, 5, 3]
+
+
+def test_what_the_service_charges_beyond_the_estimate_counts(service):
+    layer, service.charge = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=7), 6
+    layer(X)
+    with pytest.raises(BudgetError, match=r"1\.0 of the budget"):
+        layer(X)
+
+
+def test_a_pickle_takes_neither_the_token_nor_the_budget(service):
+    layer = EXACT.with_backend(QiskitRuntimeService().backend(NAME), shots=64, max_qpu_seconds=9)
+    layer(X)
+    stored = pickle.dumps(layer)
+    assert TOKEN.encode() not in stored
+    with pytest.raises(BudgetError, match="stayed behind"):
+        pickle.loads(stored)(X)
+    assert len(service.jobs) == 1
+
+
+class OtherProvider(BackendV2):
+    target, max_circuits, calls = GenericBackendV2(3, seed=0).target, None, 0
+
+    @classmethod
+    def _default_options(cls):
+        return Options()
+
+    def run(self, run_input, **options):
+        self.calls += 1
+        return AerSimulator().run(run_input, **options)
+
+
+def test_an_unknown_kind_of_backend_is_taken_to_cost_money(tmp_path):
+    device = OtherProvider(name="elsewhere")
+    with pytest.raises(BudgetError, match="elsewhere is a real device"):
+        EXACT.with_backend(device)(X)
+    assert device.calls == 0
+    submit(EXACT.with_backend(device, shots=4000, max_qpu_seconds=20), X, out=tmp_path)
+    assert device.calls > 0
+    torch.testing.assert_close(collect(tmp_path).values, EXACT(X).detach(), atol=0.07, rtol=0)
+
+
+def test_missing_credentials_and_unknown_devices(service, monkeypatch):
+    with pytest.raises(ValueError, match=f"no device 'ibm_fezz'. Choose from: {NAME}"):
+        plan(EXACT.with_backend("ibm_fezz"), X)
+    monkeypatch.delenv("QISKIT_IBM_TOKEN")
+    with pytest.raises(PermissionError, match=r"No IBM Quantum credentials.*QISKIT_IBM_TOKEN"):
+        EXACT.with_backend(NAME, max_qpu_seconds=9)(X)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: EXACT.with_backend("exatc"), "Unknown backend 'exatc'. Choose 'exact'"),
+        (lambda: EXACT.with_backend("fake_fezz"), "closest names are fake_fez,"),
+        (lambda: EXACT.with_backend("noisy_fezz"), "closest names are fake_fez,"),
+        (lambda: EXACT.with_backend("aer", gap=1), "no option 'gap'. It takes shots, gradient"),
+        (lambda: EXACT.with_backend("aer", gradient="adjoint"), "'parameter-shift', 'spsa'"),
+        (lambda: EXACT.with_backend(NAME, max_qpu_seconds=float("nan")), "finite number"),
+        (lambda: EXACT.with_backend(NAME, shots=10**8), "from 1 to 10,000,000"),
+        (lambda: QuantumLayer(6, backend="fake_manila"), "needs 6 .* has 5 .* narrower"),
+        (lambda: QuantumLayer(20, backend="aer")(torch.ones(4 << 20)), "limit is 14 qubits"),
+        (lambda: EXACT.with_backend("fake_manila")(X / 0), "must be finite"),
+        (lambda: plan(EXACT, X), "needs a layer on a device"),
+        (lambda: plan(EXACT, X.T), "sample of 2 real features"),
+        (lambda: plan(QPHead(2, 2), X), "pass head.layer"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
+
+
+def test_an_exact_layer_imports_no_device_code():
+    script = (
+        "import sys, qphead; qphead.QuantumLayer(); "
+        "sys.exit(str({'qiskit_ibm_runtime', 'qiskit_aer', 'matplotlib'} & set(sys.modules) or '') or 0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from qphead import load
+from qphead.backends import BudgetError, ExactBackend, collect
+from qphead.cli import app
+from qphead.experiments import configure, evaluation, train
+from qphead.experiments.hardware import Trial, report
+from sgg_backbone import synthetic_dataset
+from sgg_backbone.inference import predict_logits
+from tests.backends.device.stand_in import NAME, StandIn
+
+DATASET = synthetic_dataset(60)
+SETTINGS = {
+    "model": {"object_features": 16, "state_features": 16},
+    "head": {"num_qubits": 2, "num_layers": 1, "num_heads": 2},
+    "training": {"epochs": 6, "batch_size": 16, "validations": 1},
+}
+
+
+def qphead(*arguments, typed=None):
+    return CliRunner().invoke(app, list(map(str, arguments)), typed, catch_exceptions=False)
+
+
+def as_json(*arguments):
+    return json.loads(qphead(*arguments, "--json").stdout)
+
+
+@pytest.fixture(autouse=True)
+def any_path_is_the_dataset(monkeypatch):
+    monkeypatch.setattr(evaluation, "load_dataset", lambda path: DATASET)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    train(DATASET, folder, configure(SETTINGS), device="cpu")
+    return folder
+
+
+def test_plan_run_status_and_collect(run, tmp_path):
+    copy, job = shutil.copytree(run, tmp_path / "run"), tmp_path / "job"
+    options = [copy, "data", "--backend", "fake_manila", "--pairs", 9, "--shots", 20_000]
+    planned = as_json("hardware", "plan", *options)
+    assert (planned["pairs"], planned["heads"], planned["heads_per_circuit"]) == (9, 36, 2)
+    assert "qpu seconds" in qphead("hardware", "plan", *options).stdout
+    sent = as_json("hardware", "run", *options, "--out", job, "--no-wait")
+    assert [each["state"] for each in sent["jobs"]] == ["finished"]
+    shutil.rmtree(copy)
+    found = as_json("hardware", "collect", job)
+    assert found == json.loads((job / "job-report.json").read_text())
+    assert found["executions"] == planned["executions"]
+    assert found["expectation_rmse"] < 0.015 < found["raw_expectation_rmse"]
+    assert found["accuracy_interval"][0] <= found["accuracy"] <= found["accuracy_interval"][1]
+    assert sum(each["count"] for each in found["predictions"]) == 9
+    assert "agreement with exact" in qphead("hardware", "collect", job).stdout
+    assert "collected" in qphead("hardware", "status", job).stdout
+
+
+def test_scores_are_those_of_the_models_own_predictions(run, tmp_path):
+    model, scenes = load(run), DATASET.split("test")
+    trial = Trial(model, DATASET, "fake_manila", pairs=10**6, shots=16)
+    result = collect(trial.submit(tmp_path))
+    with torch.no_grad():
+        logits = model.backbone.fuse(model.head.decode(result.values))
+    on_device, hits = iter((logits[:, 1:].argmax(1) + 1).tolist()), []
+    for scene, raw in zip(scenes, predict_logits(model.backbone, scenes), strict=True):
+        exact = dict(zip(map(tuple, raw.pairs.tolist()), raw.predicate_scores, strict=True))
+        truth = scene.relations.tolist()
+        for pair in sorted({(s, o) for s, o, _ in truth}):
+            guesses = next(on_device), exact[pair][1:].argmax() + 1
+            hits.append([[*pair, guess] in truth for guess in guesses])
+    found = report(tmp_path, result)
+    assert found["pairs"] == len(hits)
+    assert [found["accuracy"], found["exact_accuracy"]] == pytest.approx(np.mean(hits, axis=0))
+    assert found["agreement"] < 1
+
+
+def test_a_real_device_needs_a_yes(run, tmp_path, monkeypatch):
+    service = StandIn(tmp_path / "service", monkeypatch)
+    command = ["hardware", "run", run, "data", "--backend", NAME, "--pairs", 1, "--shots", 64]
+    for typed, more in (("", []), ("n\n", []), ("y\n", ["--yes", "--max-qpu-seconds", 1])):
+        with pytest.raises(BudgetError):
+            qphead(*command, *more, "--out", tmp_path / "a", typed=typed)
+    assert not service.jobs
+    assert "QPU seconds" in qphead(*command, "--out", tmp_path / "a", typed="y\n").stderr
+    assert not as_json(*command, "--out", tmp_path / "a")["simulated"]
+    assert len(service.jobs) == 1
+    assert as_json(*command, "--out", tmp_path / "b", "--yes")["qpu_seconds"] == 1
+    assert len(service.jobs) == 2
+
+
+def test_export(run, tmp_path):
+    files = as_json("hardware", "export", run, "--out", tmp_path)["files"]
+    assert sorted(files) == sorted(map(str, tmp_path.iterdir()))
+    assert (tmp_path / "head1_setting0.qasm").read_text().startswith("OPENQASM 3")
+
+
+def test_fine_tuning_on_a_devices_noise(run, tmp_path):
+    def tuned(name, *more):
+        options = ["--from", run, "--epochs", 1, "--learning-rate", 1e-4, *more]
+        qphead("train", "data", "--out", tmp_path / name, *options)
+        return load(tmp_path / name).head
+
+    noisy, again = (tuned(name, "--backend", "noisy_manila") for name in "ab")
+    assert isinstance(noisy.layer.backend, ExactBackend)
+    assert torch.equal(noisy.readout.weight, again.readout.weight)
+    assert not torch.equal(noisy.readout.weight, tuned("c").readout.weight)
+    assert torch.allclose(noisy.readout.weight, load(run).head.readout.weight, atol=2e-3)
+    with pytest.raises(ValueError, match="backend"):
+        tuned("d", "--backend", "ibm_fez")
+    with pytest.raises(ValueError, match="its own model, head and vocabulary"):
+        tuned("e", "--set", "head.num_heads=3")

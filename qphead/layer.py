@@ -18,6 +18,13 @@ from qphead.backends import Backend, BackendLike, resolve_backend
 from qphead.circuits import HeadCircuit, ObservablesLike
 
 
+class _Ordinary:
+    """Hides TorchConnector's read-only ``weight``, which pruning and DataParallel must replace."""
+
+    def __get__(self, layer: nn.Module | None, owner: type) -> Any:
+        return self if layer is None else layer.__getattr__("weight")
+
+
 class QuantumLayer(TorchConnector):
     """Maps ``(..., in_features)`` to ``(..., out_features)`` expectation values, head after head.
 
@@ -40,6 +47,8 @@ class QuantumLayer(TorchConnector):
         weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]).
         definition: The circuit of one head, with its parameters and observables.
     """
+
+    weight: Any = _Ordinary()
 
     def __init__(
         self,
@@ -105,7 +114,7 @@ class QuantumLayer(TorchConnector):
         num_heads: int,
         backend: Backend,
         seed: int | None,
-        weight: nn.Parameter | None = None,
+        weight: Tensor | None = None,
     ) -> None:
         # TorchConnector.__init__ registers its weights under two names, which safetensors and
         # load_state_dict(assign=True) cannot handle.
@@ -119,12 +128,10 @@ class QuantumLayer(TorchConnector):
         self._runner = backend.runner(definition, self.num_heads, self.seed)
         self._sparse = False
         if weight is None:
-            self._parameters["weight"] = nn.Parameter(
-                torch.empty(self.num_heads * len(definition.weight_params))
-            )
+            self.weight = nn.Parameter(torch.empty(self.num_heads * len(definition.weight_params)))
             self.reset_parameters()
         else:
-            self._parameters["weight"] = weight
+            self.weight = weight
         self._prepare()
 
     def reset_parameters(self) -> None:
@@ -182,16 +189,15 @@ class QuantumLayer(TorchConnector):
         return self._runner.frozen()
 
     @property
-    def weight(self) -> nn.Parameter:
-        return self._parameters["weight"]  # type: ignore[return-value]
+    def _weights(self) -> Tensor:
+        """The name under which TorchConnector's own methods look for ``weight``."""
+        return self.weight
 
     @property
     def neural_network(self) -> NeuralNetwork:
         """A network of qiskit-machine-learning that computes the same function."""
         return self._runner.neural_network()
 
-    # The names under which TorchConnector's own methods look for these.
-    _weights = weight
     _neural_network = neural_network
 
     @property

@@ -84,7 +84,7 @@ def test_an_all_zero_row_is_the_first_basis_state(reupload):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.parametrize("scale", [1e-30, 5e37])
 def test_amplitudes_do_not_depend_on_the_scale(scale):
     layer = QuantumLayer(seed=0)
     x = sample(layer, 3)

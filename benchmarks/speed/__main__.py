@@ -18,6 +18,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
     parser.add_argument("--docs", type=Path, help="write the table and the chart to this folder")
     options = parser.parse_args()
+    if options.docs and (options.cases or options.peers != PEERS):
+        parser.error("--docs needs every case and every peer")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.speed.measure"])
     results: Results = {}

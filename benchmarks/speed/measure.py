@@ -16,8 +16,12 @@ from benchmarks.speed.cases import Case
 from benchmarks.speed.contenders import CONTENDERS
 from qphead.backends.exact.memory import warm_allocator
 
-# These run one sample after another, so their time on the first samples is scaled to the batch.
-SAMPLES = {"lightning.qubit": 2, "EstimatorQNN": 1}
+
+def samples_timed(name: str, case: Case) -> int:
+    """Two peers run sample after sample, so their time on the first few is scaled to the batch."""
+    slow_loading = case.loads_amplitudes and case.num_qubits > 4
+    few = {"lightning.qubit": 2 if slow_loading else 16, "EstimatorQNN": 1}
+    return min(case.batch, few.get(name, case.batch))
 
 
 def takes_part(name: str, case: Case) -> bool:
@@ -31,7 +35,7 @@ def takes_part(name: str, case: Case) -> bool:
 
 def measure(name: str, case: Case) -> dict[str, Any]:
     """Return the times and the memory. A peer whose results differ from ours is an error."""
-    rows = min(case.batch, SAMPLES.get(name, case.batch))
+    rows = samples_timed(name, case)
     x, weights, direction = case.arrays()
     timed, arrays = dataclasses.replace(case, batch=rows), (x[:rows], weights, direction[:rows])
     # The first backward pass of a process imports much of torch, whoever makes it.

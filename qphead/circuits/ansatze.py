@@ -8,7 +8,7 @@ from qiskit.circuit import ParameterVector
 from qphead.arguments import whole_number
 
 MAX_QUBITS = 1_000
-MAX_LAYERS = 1_000
+MAX_QUBIT_LAYERS = 20_000
 
 
 def basic_entangler_layers(num_qubits: int, num_layers: int) -> QuantumCircuit:
@@ -46,7 +46,7 @@ def _blank(
     name: str, num_qubits: int, num_layers: int, rotations: int
 ) -> tuple[QuantumCircuit, ParameterVector]:
     num_qubits = whole_number("num_qubits", num_qubits, most=MAX_QUBITS)
-    num_layers = whole_number("num_layers", num_layers, most=MAX_LAYERS)
+    num_layers = whole_number("num_layers", num_layers, most=MAX_QUBIT_LAYERS // num_qubits)
     weights = ParameterVector("θ", num_layers * num_qubits * rotations)
     return QuantumCircuit(num_qubits, name=name), weights
 

@@ -77,7 +77,7 @@ class AmplitudeEncoding(Encoding):
         return circuit
 
     def angles(self, features: Tensor) -> Tensor:
-        nodes, _ = self.amplitudes(features, features.detach().abs().sum(-1, keepdim=True))
+        nodes, _ = self.amplitudes(features, features.detach().abs().amax(-1, keepdim=True))
         # Below this, the squares in the derivative of atan2 underflow.
         negligible = torch.finfo(nodes.dtype).tiny ** 0.5
         levels = []

@@ -12,6 +12,7 @@ from torch import Tensor
 from qphead.arguments import choice
 from qphead.circuits.ansatze import ANSATZE
 from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, Encoding
+from qphead.circuits.layouts import without_layout
 from qphead.circuits.observables import Observables, ObservablesLike
 from qphead.circuits.unitary import unitary_part
 
@@ -87,7 +88,10 @@ class HeadCircuit:
                     "input_params and weight_params must name each of the circuit's parameters "
                     f"once, but {len(names)} {fault}: {', '.join(map(str, names[:5]))}."
                 )
-        return cls(body, inputs, weights, Observables(observables, body.num_qubits))
+        if circuit.layout is None:
+            return cls(body, inputs, weights, Observables(observables, body.num_qubits))
+        body, measured = without_layout(body, circuit.layout.final_index_layout(), observables)
+        return cls(body, inputs, weights, measured)
 
     @property
     def num_qubits(self) -> int:

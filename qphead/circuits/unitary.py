@@ -2,6 +2,7 @@
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import ControlFlowOp, Gate, Instruction, Qubit
+from qiskit.exceptions import QiskitError
 
 _ADVICE = {
     "initialize": " It begins with a reset: use QuantumCircuit.prepare_state instead.",
@@ -40,13 +41,24 @@ def _copy_gates(
             measured.update(qubits)
         elif instruction.is_directive() or operation.name == "delay":
             continue
-        elif operation.definition is None or operation.name in _ADVICE:
+        elif operation.name in _ADVICE or definition_of(operation) is None:
             raise _refusal(
                 f"{operation.name!r} on qubits {qubits}", _ADVICE.get(operation.name, "")
             )
         else:
             _copy_gates(operation.definition, qubits, result, measured)
             result.global_phase += operation.definition.global_phase
+
+
+def definition_of(operation: object) -> QuantumCircuit | None:
+    """Return the circuit that an operation stands for, if it has one."""
+    try:
+        return getattr(operation, "definition", None)
+    except QiskitError as error:
+        raise ValueError(
+            f"{getattr(operation, 'name', operation)!r} cannot be written as gates while it has "
+            f'parameters: {error.message} For amplitudes, use encoding="amplitude".'
+        ) from None
 
 
 def _refusal(found: str, advice: str = "") -> ValueError:

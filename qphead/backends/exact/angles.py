@@ -108,8 +108,8 @@ class Sources:
             return sum(arguments, Angle())
         if name == "Mul":
             return reduce(self._product, arguments)
-        if name == "conjugate":
-            return arguments[0]
+        if name in ("conjugate", "re", "im"):
+            return Angle() if name == "im" else arguments[0]
         if name not in FUNCTIONS:
             raise ValueError(f"A gate's angle must be a real function, but one contains {node}.")
         return self._call(name, *arguments)

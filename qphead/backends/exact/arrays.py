@@ -77,6 +77,13 @@ def row_sums(values: Array) -> Array:
     return values.sum(-1, keepdim=True)
 
 
+def row_norms(values: Array) -> Array:
+    """Return a norm over the last axis that cannot overflow, whichever is quickest."""
+    if type(values) is np.ndarray:
+        return abs(values) @ np.full((values.shape[-1], 1), 1 / values.shape[-1], values.dtype)
+    return values.detach().abs().amax(-1, keepdim=True)
+
+
 def joined(parts: list[Array], axis: int = 0) -> Array:
     return library(parts[0]).concatenate(parts, axis) if len(parts) > 1 else parts[0]
 

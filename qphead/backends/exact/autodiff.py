@@ -13,16 +13,16 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
-from torch.autograd.forward_ad import unpack_dual
+
+from qphead.backends.exact import tracing
 
 
 class Passes(Protocol):
     """What this module needs of a ``Simulator``."""
 
-    handle: int
-    num_qubits: int
-    num_outputs: int | None
+    handle: Tensor
+    num_outputs: int
+    gives_states: bool
 
     @property
     def forward(self) -> Callable[..., tuple[Tensor, Any]]: ...
@@ -36,39 +36,42 @@ _BY_HANDLE: WeakValueDictionary[int, Passes] = WeakValueDictionary()
 _UNCHANGED = nullcontext()
 
 
-def register(passes: Passes) -> int:
-    """Return a new handle for ``passes``."""
+def register(passes: Passes) -> Tensor:
+    """Return a new handle. As a tensor, it lets many layers share one compiled graph."""
     handle = randbits(62)
     _BY_HANDLE[handle] = passes
-    return handle
-
-
-def is_traced() -> bool:
-    """Whether anything is following the torch operations that run now."""
-    return torch.is_grad_enabled() or _is_transformed() or torch._C._len_torch_dispatch_stack() > 0
-
-
-def _is_transformed() -> bool:
-    return (
-        torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.compiler.is_exporting()
-    )
+    with torch.inference_mode(False):
+        return torch.tensor(handle, device="cpu")
 
 
 def call(passes: Passes, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
     """Run the forward pass so that whatever is differentiating it can."""
-    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
-        return _forward_operator(inputs, weights, heads, sample, passes.handle)
+    if tracing.is_transformed() or tracing.has_tangent(inputs) or tracing.has_tangent(weights):
+        if sample:
+            raise ValueError(
+                "Shot noise cannot be transformed or traced. Its gradients are the exact ones, "
+                'so use layer.with_backend("exact") here.'
+            )
+        compiling = torch.compiler.is_dynamo_compiling()
+        return (torch.compiler.disable(_plain) if compiling else _plain)(
+            passes, inputs, weights, heads
+        )
+    if torch.compiler.is_compiling():
+        dtype = inputs.dtype.to_complex() if passes.gives_states else inputs.dtype
+        # A random argument keeps the compiler from merging two draws into one.
+        draw = torch.rand(()) if sample else None
+        return _forward_operator(
+            inputs, weights, passes.handle, heads, draw, heads * passes.num_outputs, dtype
+        )
     with _full_precision(inputs):
-        dual = unpack_dual(inputs).tangent is not None or unpack_dual(weights).tangent is not None
-        if dual or _is_transformed():
-            with torch.set_grad_enabled(dual or torch.is_grad_enabled()):
-                return passes.forward(inputs, weights, heads, sample, False)[0]
         if torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad):
             return _Simulate.apply(inputs, weights, heads, sample, passes)
-        with torch.no_grad():
-            return passes.forward(inputs, weights, heads, sample, False)[0]
+        return passes.forward(inputs, weights, heads, sample=sample)[0]
+
+
+def _plain(passes: Passes, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
+    with _full_precision(inputs):
+        return passes.forward(inputs, weights, heads, plain=True)[0]
 
 
 def _full_precision(like: Tensor) -> AbstractContextManager:
@@ -81,23 +84,22 @@ class _Simulate(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weights: Tensor, heads: int, sample: bool, passes: Passes
     ) -> Tensor:
-        ctx.save_for_backward(inputs, weights)
-        result, ctx.tape = passes.forward(inputs, weights, heads, sample, True)
+        # The tape hangs on a saved tensor, so that checkpointing frees it with the others.
+        keeper = torch.empty(0)
+        result, vars(keeper)["tape"] = passes.forward(inputs, weights, heads, sample, record=True)
+        ctx.save_for_backward(inputs, weights, keeper)
         ctx.heads, ctx.passes = heads, passes
         # Autograd forbids changing a view in place, and this one's base is ours alone.
         return result if result._base is None else result.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weights = ctx.saved_tensors
-        # Freed now, as saved tensors are. A second backward pass computes it again.
-        tape, ctx.tape = ctx.tape, None
+        inputs, weights, keeper = ctx.saved_tensors
+        tape = vars(keeper).pop("tape", None)
         with _full_precision(inputs):
-            if torch.is_grad_enabled() or _is_transformed() or is_legacy_batchedtensor(gradient):
+            if torch.is_grad_enabled() or tracing.is_transformed() or tracing.is_batched(gradient):
                 _, pull_back, *_ = torch.func.vjp(
-                    lambda *values: ctx.passes.forward(*values, ctx.heads, False, False)[0],
-                    inputs,
-                    weights,
+                    lambda *values: _plain(ctx.passes, *values, ctx.heads), inputs, weights
                 )
                 found = pull_back(gradient)
             else:
@@ -108,26 +110,31 @@ class _Simulate(torch.autograd.Function):
 
 @torch.library.custom_op("qphead::simulate", mutates_args=())
 def _forward_operator(
-    inputs: Tensor, weights: Tensor, heads: int, sample: bool, handle: int
+    inputs: Tensor,
+    weights: Tensor,
+    handle: Tensor,
+    heads: int,
+    draw: Tensor | None,
+    width: int,
+    dtype: torch.dtype,
 ) -> Tensor:
+    passes = _BY_HANDLE[int(handle)]
     with _full_precision(inputs), torch.no_grad():
-        return _BY_HANDLE[handle].forward(inputs, weights, heads, sample, False)[0].contiguous()
+        return passes.forward(inputs, weights, heads, sample=draw is not None)[0].contiguous()
 
 
 @torch.library.custom_op("qphead::simulate_backward", mutates_args=())
 def _backward_operator(
-    inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, handle: int
+    inputs: Tensor, weights: Tensor, handle: Tensor, heads: int, gradient: Tensor
 ) -> tuple[Tensor, Tensor]:
     with _full_precision(inputs), torch.no_grad():
-        found = _BY_HANDLE[handle].backward(inputs, weights, heads, gradient, None, True)
+        found = _BY_HANDLE[int(handle)].backward(inputs, weights, heads, gradient, None, True)
     return found[0].contiguous(), found[1].contiguous()
 
 
 @_forward_operator.register_fake
-def _(inputs: Tensor, weights: Tensor, heads: int, sample: bool, handle: int) -> Tensor:
-    passes = _BY_HANDLE[int(handle)]
-    dtype = inputs.dtype if passes.num_outputs else inputs.dtype.to_complex()
-    width = heads * (passes.num_outputs or 2**passes.num_qubits)
+def _(inputs: Tensor, *others: Any) -> Tensor:
+    *_, width, dtype = others
     return inputs.new_empty(inputs.shape[0], width, dtype=dtype)
 
 
@@ -137,13 +144,12 @@ def _(inputs: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.heads, _, ctx.handle = inputs[2:]
+    ctx.save_for_backward(*inputs[:3])
+    ctx.heads = inputs[3]
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    found = _backward_operator(*ctx.saved_tensors, ctx.heads, gradient, ctx.handle)
-    return *found, None, None, None
+    return *_backward_operator(*ctx.saved_tensors, ctx.heads, gradient), *[None] * 5
 
 
 _forward_operator.register_autograd(_differentiate, setup_context=_save)

@@ -25,7 +25,7 @@ class Binding:
         self._unitaries: dict[int, Evolution] = {}
         self.steps = plan.steps
         size = 2**plan.num_qubits
-        if size < batch and len(self.steps) > 1 and len(weights) * size**2 <= _MAX_UNITARY_ENTRIES:
+        if size < batch and len(self.steps) > 1:
             self._use_unitaries(size, batch)
 
     def _use_unitaries(self, size: int, batch: float) -> None:
@@ -39,6 +39,8 @@ class Binding:
             stretch = list(group)
             product = _PASS_COST + size * (8 if steps or self.plan.registers else 4)
             worthwhile = (1 - size / batch) * sum(map(self._cost, stretch)) > product
+            entries = (len(self._unitaries) + 1) * len(weights) * size**2
+            worthwhile = worthwhile and entries <= _MAX_UNITARY_ENTRIES
             if worthwhile and not per_sample and not all(type(each) is Reorder for each in stretch):
                 basis = library(weights).eye(size, dtype=weights.dtype, device=weights.device)
                 key = -1 - len(self._unitaries)

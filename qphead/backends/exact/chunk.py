@@ -1,17 +1,19 @@
 """The part of a call that depends on the inputs, for as many samples as fit the cache."""
 
+from typing import Any
+
 from qphead.backends.exact.arrays import (
     Array,
     conjugate,
     from_parts,
     is_complex,
     library,
-    row_sums,
+    row_norms,
     summed_to,
 )
 from qphead.backends.exact.binding import Binding
-from qphead.backends.exact.evolution import evolve
-from qphead.backends.exact.measurement import Sampler
+from qphead.backends.exact.evolution import Evolution, evolve
+from qphead.backends.exact.measurement import Measurement, Sampler
 from qphead.backends.exact.operands import INPUTS, Gradients, Operands
 from qphead.circuits import AmplitudeEncoding
 
@@ -41,28 +43,36 @@ class Chunk:
                 grid = higher.state[..., None] * self._lower[-1]
                 state = grid.reshape(*grid.shape[:2], -1)
         else:
-            state, self._scale = AmplitudeEncoding.amplitudes(inputs, row_sums(abs(inputs)))
+            state, self._scale = AmplitudeEncoding.amplitudes(inputs, row_norms(inputs))
         self._main = evolve(state, binding.steps, operands, batch)
         state = self._main.state
         if not is_complex(state):
             state = from_parts(state, library(state).zeros_like(state))
         if state.shape[:2] != (heads, rows):
             state = library(state).tile(state, (heads // len(state), rows // state.shape[1], 1))
-        self.result, self._measured = state, []
+        self.result = self._state = state
+        self._batch, self._measurements = batch, plan.measurements
         for index, measurement in enumerate(plan.measurements):
-            turned = evolve(state, measurement.steps, operands, batch)
-            values, memo = measurement.apply(turned.state, sampler)
-            self._measured.append((measurement, turned, memo))
+            # Only the last change of basis is kept, or memory would grow with their number.
+            values, *self._last = self._measure(measurement, sampler)
             self.result = self.result + values if index else values
+
+    def _measure(
+        self, measurement: Measurement, sampler: Sampler | None
+    ) -> tuple[Array, Evolution, tuple]:
+        turned = evolve(self._state, measurement.steps, self._operands, self._batch)
+        values, memo = measurement.apply(turned.state, sampler)
+        return values, turned, memo
 
     def pull_back(self, gradient: Array, totals: Gradients) -> Array | None:
         """Add to the shared gradients, and return that of the inputs, if they matter."""
         operands = self._operands
-        duals = (
-            turned.pull_back(measurement.pull_back(gradient, memo), operands, totals)
-            for measurement, turned, memo in self._measured
-        )
-        dual = sum(duals, next(duals)) if self._measured else conjugate(gradient)
+        dual = None if self._measurements else conjugate(gradient)
+        for measurement in reversed(self._measurements):
+            turned: Any
+            turned, memo = self._last if dual is None else self._measure(measurement, None)[1:]
+            part = turned.pull_back(measurement.pull_back(gradient, memo), operands, totals)
+            dual = part if dual is None else dual + part
         dual = self._main.pull_back(summed_to(dual, self._main.state.shape[1]), operands, totals)
         if not self._registers:
             return dual.real / self._scale

@@ -77,7 +77,7 @@ def linear(matrix: sparse.sparray) -> Dense | Sparse:
 
 def parities(matrix: sparse.sparray, masks: Sequence[int], num_bits: int) -> Linear:
     """Return ``matrix @ parity_signs(masks, num_bits)`` in the form that suits its size."""
-    if matrix.shape[0] << num_bits <= _DENSE_LIMIT:
+    if max(matrix.shape[0], len(masks) // 64) << num_bits <= _DENSE_LIMIT:
         return Dense(np.ascontiguousarray(matrix @ parity_signs(masks, num_bits)))
     low_bits = num_bits // 2
     highs, high_of = np.unique(np.array(masks) >> low_bits, return_inverse=True)
@@ -107,7 +107,7 @@ class BitMap:
 
     @classmethod
     def of(cls, columns: Sequence[int], offset: int) -> "BitMap":
-        if 2 ** len(columns) <= _DENSE_LIMIT:
+        if 2 ** len(columns) <= _DENSE_LIMIT // 8:
             return cls(_span(columns, offset), None)
         half = len(columns) // 2
         return cls(_span(columns[:half], offset), _span(columns[half:], 0)[:, None])

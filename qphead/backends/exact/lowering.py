@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, SessionEquivalenceLibrary
-from qiskit.circuit.library import HGate, SXGate, UnitaryGate, XGate
+from qiskit.circuit import CircuitInstruction, Gate, Instruction, SessionEquivalenceLibrary
+from qiskit.circuit.library import HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
 from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
+from qphead.circuits.unitary import definition_of
 
 
 @dataclass(eq=False)
@@ -84,22 +86,34 @@ def without_final_phases(operations: Sequence[Operation], mixed: set[int]) -> li
 
 
 def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:
-    if not set(circuit.count_ops()) <= set(_NATIVE):
-        circuit = _transpiled(circuit)
     wire_of = dict(zip(circuit.qubits, wires, strict=True))
     for instruction in circuit.data:
         qubits = tuple(wire_of[qubit] for qubit in instruction.qubits)
-        if instruction.is_standard_gate():
+        if instruction.is_standard_gate() and instruction.name in _NATIVE:
             yield from _standard_gate(instruction, qubits, sources)
-        elif isinstance(instruction.operation, UnitaryGate):
-            yield from _constant(qubits, instruction.operation.to_matrix())
-        elif instruction.operation.definition is None:
-            raise ValueError(f"The gate {instruction.name!r} has no definition to simulate.")
-        else:  # The user's own gate, under the name of a standard one.
-            yield from _walk(instruction.operation.definition, qubits, sources)
+        elif instruction.is_directive() or not qubits:
+            continue
+        elif isinstance(gate := instruction.operation, UnitaryGate):
+            yield from _constant(qubits, gate.to_matrix())
+        elif isinstance(gate, HamiltonianGate):
+            energies, states = np.linalg.eigh(gate.params[0])
+            yield from _constant(qubits, states.conj().T)
+            yield from _phases(qubits, -energies, sources.parse(gate.params[1]))
+            yield from _constant(qubits, states)
+        else:
+            # The transpiler goes by names, and would mistake a user's "u3" for the standard gate.
+            definition = definition_of(gate)
+            yield from _walk(
+                _synthesised(gate) if definition is None else definition, qubits, sources
+            )
 
 
-def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
+def _synthesised(gate: Any) -> QuantumCircuit:
+    """Have the transpiler write an abstract operation, such as a Clifford, in native gates."""
+    if type(gate) in (Gate, Instruction):
+        raise ValueError(f"The gate {gate.name!r} has no definition to simulate.")
+    circuit = QuantumCircuit(gate.num_qubits)
+    circuit.append(gate, circuit.qubits)
     # transpile() would import every installed plugin, IBM's client among them.
     passes = [
         HighLevelSynthesis(
@@ -112,9 +126,7 @@ def _transpiled(circuit: QuantumCircuit) -> QuantumCircuit:
     try:
         return PassManager(passes).run(circuit)
     except TranspilerError as error:
-        raise ValueError(
-            f"The circuit has a gate with no definition to simulate: {error}"
-        ) from None
+        raise ValueError(f"The gate {gate.name!r} cannot be simulated: {error}") from None
 
 
 def _standard_gate(
@@ -155,13 +167,17 @@ def _constant(qubits: tuple[int, ...], matrix: np.ndarray) -> Iterator[Operation
     diagonal = np.diagonal(matrix)
     if len(qubits) > 3 or np.abs(matrix - np.diag(diagonal)).max() > _ZERO:
         yield Fixed(qubits, matrix)
-        return
-    size = len(diagonal)
-    angles = parity_signs(range(size), len(qubits)) @ np.angle(diagonal) * (-2 / size)
-    for mask in range(1, size):
-        if abs(angles[mask]) > _ZERO:
+    else:
+        yield from _phases(qubits, np.angle(diagonal), Angle(1.0))
+
+
+def _phases(qubits: tuple[int, ...], phases: np.ndarray, factor: Angle) -> Iterator[Operation]:
+    """Write diag(exp(i · factor · phases)) as one phase for each product of Zs."""
+    shares = parity_signs(range(len(phases)), len(qubits)) @ phases * (-2 / len(phases))
+    for mask in range(1, len(phases)):
+        if abs(shares[mask]) > _ZERO:
             turned = tuple(qubit for bit, qubit in enumerate(qubits) if mask >> bit & 1)
-            yield Phase(turned, Angle(float(angles[mask])))
+            yield Phase(turned, factor * float(shares[mask]))
 
 
 def _cancel_inverses(operations: list[Operation]) -> list[Operation]:

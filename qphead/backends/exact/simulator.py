@@ -1,6 +1,7 @@
 """Run a compiled circuit on batches of inputs, for all heads at once."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
 
-from qphead.backends.exact import autodiff
+from qphead.backends.exact import autodiff, tracing
 from qphead.backends.exact.arrays import Array, library
 from qphead.backends.exact.binding import Binding
 from qphead.backends.exact.chunk import Chunk
@@ -41,6 +42,12 @@ class Tape(NamedTuple):
     chunks: list[Chunk]
 
 
+class _Frozen(threading.local):
+    """What a thread keeps while it is inside ``frozen``."""
+
+    bindings: dict[Place, Binding] | None = None
+
+
 class Simulator:
     """A unitary circuit as a differentiable function of batched inputs and shared weights.
 
@@ -65,7 +72,8 @@ class Simulator:
         sampler: Sampler | None = None,
     ) -> None:
         self.num_qubits: int = circuit.num_qubits
-        self.num_outputs = len(observables) if observables else None
+        self.gives_states = observables is None
+        self.num_outputs = len(observables) if observables else 2**self.num_qubits
         check_fits(self.num_qubits, 1, torch.float32, torch.device("cpu"))
         plan = compile_plan(circuit, input_params, weight_params, observables, loads_amplitudes)
         self._master, self._sampler = plan, sampler
@@ -73,12 +81,12 @@ class Simulator:
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": {}, "_frozen": None}
+        return vars(self) | {"_plans": {}, "_frozen": None, "handle": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._plans: dict[Place, Plan] = {}
-        self._frozen: dict[Place, Binding] | None = None
+        self._frozen = _Frozen()
         self.handle = autodiff.register(self)
         warm_allocator()
 
@@ -94,13 +102,15 @@ class Simulator:
 
     def side_by_side(self, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
         """The same for ``(batch, heads · inputs)`` and flat weights, as a layer has them."""
-        if self._frozen is not None:
+        if self._frozen.bindings is not None:
             weights = weights.detach()
         return autodiff.call(self, inputs, weights, heads, sample and self._sampler is not None)
 
     def prepare(self, dtype: torch.dtype, device: torch.device | None) -> Plan:
         """Return the plan with its constants on ``device``, where they are put once."""
         if (dtype, device) not in self._plans:
+            if tracing.is_intercepted():
+                return cast(self._master, dtype, device)
             with torch.inference_mode(False):
                 self._plans[dtype, device] = cast(self._master, dtype, device)
         return self._plans[dtype, device]
@@ -108,24 +118,35 @@ class Simulator:
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Treat the weights as constants, and keep what is computed from them."""
-        outer, self._frozen = self._frozen, {}
+        outer, self._frozen.bindings = self._frozen.bindings, {}
         try:
             yield
         finally:
-            self._frozen = outer
+            self._frozen.bindings = outer
 
     @np.errstate(all="ignore")
     def forward(
-        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool, record: bool
+        self,
+        inputs: Tensor,
+        weights: Tensor,
+        heads: int,
+        sample: bool = False,
+        record: bool = False,
+        plain: bool = False,
     ) -> tuple[Tensor, Tape]:
-        """Return the result and a tape, which with ``record`` spares ``backward`` work."""
-        batch = inputs.shape[0]
-        if self.num_outputs is None and batch > 1:
+        """Return the result and a tape, which with ``record`` spares ``backward`` work.
+
+        With ``plain`` it is torch operations alone, with no cache and no chunks, for PyTorch to
+        follow.
+        """
+        # A traced batch size is a symbol, on which no choice may depend.
+        batch = inputs.shape[0] if type(inputs.shape[0]) is int else 1
+        if self.gives_states and batch > 1:
             check_fits(self.num_qubits, 1 + heads * batch // 4, inputs.dtype, inputs.device)
-        tape = self._begin(inputs, weights, heads, in_torch=sample)
+        tape = self._begin(weights, heads, batch, in_torch=sample or plain, fresh=plain)
         keep = record and heads * batch << self.num_qubits <= _RECOMPUTE_FROM
         results = []
-        for part in self._split(inputs, heads, tape.place):
+        for part in self._split(inputs, heads, tape.place, whole=plain):
             chunk = Chunk(tape.binding, part, batch, self._sampler if sample else None)
             results.append(chunk.result)
             if keep:
@@ -143,7 +164,9 @@ class Simulator:
         wants_weights: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the gradients of the inputs and, if they are wanted, of the weights."""
-        place, binding, chunks = tape or self._begin(inputs, weights, heads, fresh=wants_weights)
+        place, binding, chunks = tape or self._begin(
+            weights, heads, len(inputs), fresh=wants_weights
+        )
         totals, of_inputs = Gradients(Totals(), Totals() if wants_weights else None), []
         for part, of_result in zip(
             self._split(inputs, heads, place), self._split(gradient, heads, place), strict=True
@@ -158,28 +181,25 @@ class Simulator:
         return _side_by_side(of_inputs), of_weights
 
     def _begin(
-        self,
-        inputs: Tensor,
-        weights: Tensor,
-        heads: int,
-        in_torch: bool = False,
-        fresh: bool = False,
+        self, weights: Tensor, heads: int, batch: int, in_torch: bool = False, fresh: bool = False
     ) -> Tape:
-        batch, traced = inputs.shape[0], autodiff.is_traced()
-        small = inputs.is_cpu and heads * batch << self.num_qubits <= _NUMPY_LIMIT
-        place = inputs.dtype, None if small and not (traced or in_torch) else inputs.device
+        watched, kept = tracing.is_intercepted(), self._frozen.bindings
+        small = weights.is_cpu and heads * batch << self.num_qubits <= _NUMPY_LIMIT
+        place = weights.dtype, None if small and not (watched or in_torch) else weights.device
         shared = _array(weights, place).reshape(heads, 1, weights.shape[0] // heads)
-        if self._frozen is None or fresh or traced:
+        if kept is None or fresh or watched:
             return Tape(place, Binding(self.prepare(*place), shared, batch), [])
-        if place not in self._frozen:
-            self._frozen[place] = Binding(self.prepare(*place), shared * 1, math.inf)
-        return Tape(place, self._frozen[place], [])
+        if place not in kept:
+            kept[place] = Binding(self.prepare(*place), shared * 1, math.inf)
+        return Tape(place, kept[place], [])
 
-    def _split(self, values: Tensor, heads: int, place: Place) -> list[Array]:
+    def _split(self, values: Tensor, heads: int, place: Place, whole: bool = False) -> list[Array]:
         """Cut ``(batch, heads · n)`` into chunks ``(heads, rows, n)``."""
         batch, width = values.shape
-        rows = max(1, ((_CPU_CHUNK if values.is_cpu else _GPU_CHUNK) >> self.num_qubits) // heads)
         by_head = _array(values, place).reshape(batch, heads, width // heads).swapaxes(0, 1)
+        rows = max(1, ((_CPU_CHUNK if values.is_cpu else _GPU_CHUNK) >> self.num_qubits) // heads)
+        if whole or batch <= rows:
+            return [by_head]
         return [by_head[:, start : start + rows] for start in range(0, batch, rows)]
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit import library as gates
 from qiskit.quantum_info import (
@@ -13,10 +13,12 @@ from qiskit.quantum_info import (
     random_pauli_list,
     random_unitary,
 )
+from qiskit.transpiler import CouplingMap
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
-from qphead.backends.exact import Simulator, autodiff, binding, evolution, linear, simulator
+from qphead.backends.exact import Simulator, binding, evolution, linear, simulator, tracing
 from tests.references import as_function, statevector_outputs, with_gradients
 
 STANDARD = {
@@ -124,7 +126,7 @@ def test_every_route_gives_what_autograd_does(monkeypatch, seed, limits, numpy_l
     monkeypatch.setattr(binding, "_MAX_UNITARY_ENTRIES", 0)
     layer = build()
     x = sample(layer, 300)
-    monkeypatch.setattr(autodiff, "_is_transformed", lambda: True)
+    monkeypatch.setattr(tracing, "is_transformed", lambda: True)
     expected = with_gradients(as_function(layer), x, layer.weight)
     monkeypatch.undo()
     monkeypatch.setattr(simulator, "_NUMPY_LIMIT", numpy_limit)
@@ -155,7 +157,8 @@ def composite(name):
     [
         composite("mine").to_gate(),
         composite("mine").to_instruction(),
-        composite("rzz").to_gate(),
+        *(composite(name).to_gate() for name in ("rzz", "cs", "cu")),
+        gates.HamiltonianGate(SparsePauliOp(["XY", "ZI"], [0.3, 1]).to_matrix(), X[0] * W[0]),
         composite("mine").to_gate().control(2, ctrl_state=1, annotated=False),
         composite("mine").to_gate().control(1, annotated=True),
         gates.CXGate(ctrl_state=0),
@@ -184,6 +187,7 @@ def test_composite_gates(gate):
         X[0].arccos() * X[1].arcsin() + W[0].arctan(),
         X[0].exp().log() + X[1].tan() * W[0].cos(),
         abs(X[0] - 2) * (X[1] - 2).sign() + W[0].conjugate(),
+        abs(W[0].exp()),
         Parameter("x with spaces, and a comma") * Parameter("pi"),
     ],
     ids=str,
@@ -211,6 +215,18 @@ def test_final_measurements_and_barriers_are_ignored():
     plain = layer_of(circuit)
     circuit.measure_all()
     assert_close(layer_of(circuit)(sample(plain)), plain(sample(plain)))
+
+
+def test_a_transpiled_circuit_keeps_its_meaning_on_a_wide_device():
+    circuit = gates.zz_feature_map(3).compose(gates.real_amplitudes(3))
+    line = CouplingMap.from_line(100)
+    placed = transpile(circuit, coupling_map=line, initial_layout=[52, 50, 49], seed_transpiler=0)
+    x, operator = sample(layer_of(circuit)), SparsePauliOp("XYZ")
+    assert_close(layer_of(placed)(x), layer_of(circuit)(x))
+    assert_close(
+        layer_of(placed, observables=operator.apply_layout(placed.layout))(x),
+        layer_of(circuit, observables=operator)(x),
+    )
 
 
 def test_later_changes_to_the_circuit_do_not_reach_the_layer():
@@ -246,6 +262,8 @@ def reset_inside(circuit):
         (lambda circuit: circuit.if_test((0, 1), QuantumCircuit(1), [0], []), "if_else"),
         (lambda circuit: circuit.for_loop([1], None, QuantumCircuit(1), [0], []), "for_loop"),
         (lambda circuit: circuit.append(Gate("mystery", 1, []), [0]), "mystery"),
+        (lambda circuit: circuit.compose(raw_feature_vector(2), inplace=True), "amplitude"),
+        (lambda circuit: circuit.append(Gate("x", 1, []), [0]), "no definition"),
         (lambda circuit: circuit.rx(np.nan, 0), "finite"),
     ],
 )

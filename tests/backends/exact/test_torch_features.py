@@ -1,13 +1,18 @@
 import copy
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from qiskit.quantum_info import SparsePauliOp, random_pauli_list
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from qphead import QuantumLayer
 from qphead.backends.exact import evolution, simulator
@@ -153,19 +158,82 @@ def test_the_number_of_calls_does_not_grow_with_heads_or_batch():
     assert 0 < counts[0] == counts[1] < 60
 
 
-def test_memory_does_not_grow_with_depth(monkeypatch):
+@pytest.fixture
+def memory_of(monkeypatch):
+    """Give the bytes that a function leaves allocated, and their peak."""
     # tracemalloc sees NumPy's allocations, and the two libraries run the same code.
     monkeypatch.setattr(simulator, "_NUMPY_LIMIT", 2**30)
-    peaks = []
-    for depth in (4, 16):
-        layer = QuantumLayer(12, depth, 1, "angle", "bel")
-        x = sample(layer, 64)
-        layer(x[:1])
+
+    def measure(function):
+        function()
         tracemalloc.start()
-        layer(x).sum().backward()
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        kept = function()
+        found = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert 64 * 2**12 * 8 < peaks[1] < 1.2 * peaks[0]
+        del kept
+        return found
+
+    return measure
+
+
+def test_memory_does_not_grow_with_depth_or_measurement_groups(memory_of):
+    def peak(depth, groups):
+        observable = SparsePauliOp(random_pauli_list(12, groups, seed=0, phase=False))
+        layer = QuantumLayer(12, depth, 1, "angle", "bel", observable)
+        return memory_of(lambda: layer(sample(layer, 64)).sum().backward())[1]
+
+    base = peak(4, 3)
+    assert base > 64 * 2**12 * 8
+    assert max(peak(16, 3), peak(4, 12)) < 1.2 * base
+
+
+def test_checkpointing_frees_the_states(memory_of):
+    layer = QuantumLayer(10, 2, 1, "angle")
+    x, saving = sample(layer, 64), partial(checkpoint, layer, use_reentrant=False)
+    assert memory_of(lambda: saving(x))[0] < 0.1 * memory_of(lambda: layer(x))[0]
+    assert_close(with_gradients(saving, x), with_gradients(layer, x))
+
+
+def test_frozen_holds_for_one_thread_only():
+    layer = QuantumLayer()
+    with layer.frozen(), ThreadPoolExecutor(1) as pool:
+        assert not layer(sample(layer)).requires_grad
+        assert pool.submit(layer, sample(layer)).result().requires_grad
+
+
+def test_the_weight_can_be_pruned_parametrised_and_replicated():
+    pruned, bounded, expected = (QuantumLayer(seed=0) for _ in range(3))
+    x = sample(expected)
+    prune.l1_unstructured(pruned, "weight", 0.5)
+    parametrize.register_parametrization(bounded, "weight", torch.nn.Tanh())
+    replica = expected._replicate_for_data_parallel()
+    replica.weight = expected.weight * 2
+    for other in (pruned, bounded, replica):
+        assert not torch.equal(other.weight, expected.weight)
+        assert_close(other(x), as_function(expected)(x, other.weight))
+
+
+def test_compiled_transforms_draws_and_many_layers():
+    torch.compiler.reset()
+    compiled = partial(torch.compile, backend="aot_eager")
+    layer, noisy = QuantumLayer(2, 1, 1), QuantumLayer(2, 1, 1, shots=50, seed=0)
+    x = sample(layer)
+    assert compiled(lambda x: noisy(x) - noisy(x), fullgraph=True)(x).any()
+    for other in (QuantumLayer(2, 1, 1) for _ in range(10)):
+        assert_close(compiled(other, fullgraph=True)(x), other(x))
+    assert_close(compiled(torch.func.jacfwd(layer))(x), torch.func.jacfwd(layer)(x))
+    with pytest.raises(ValueError, match="Shot noise"):
+        torch.func.vmap(noisy)(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_keeps_the_batch_free_and_leaves_nothing_behind():
+    layer = QuantumLayer(seed=0)
+    few, many = sample(layer).double(), sample(layer, 5000).double()
+    free = ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(layer, (few,), dynamic_shapes=free).module()
+    for traced in (exported, torch.jit.trace(layer, few)):
+        assert_close(traced(many), layer(many))
 
 
 def test_a_second_backward_pass_and_changes_in_place(layer):

@@ -189,7 +189,7 @@ class QuantumLayer(TorchConnector):
         return self._runner.frozen()
 
     @property
-    def _weights(self) -> Tensor:
+    def _weights(self) -> Tensor:  # type: ignore[override]
         """The name under which TorchConnector's own methods look for ``weight``."""
         return self.weight
 

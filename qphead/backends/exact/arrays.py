@@ -12,7 +12,7 @@ import torch
 
 Array: TypeAlias = Any
 
-_REAL = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
+_REAL: dict[np.dtype, np.dtype] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}
 _COMPLEX = {real: whole for whole, real in _REAL.items()}
 
 

@@ -7,6 +7,7 @@ differentiate the operations of the forward pass themselves.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from secrets import randbits
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -99,7 +100,7 @@ class _Simulate(torch.autograd.Function):
         with _full_precision(inputs):
             if torch.is_grad_enabled() or tracing.is_transformed() or tracing.is_batched(gradient):
                 _, pull_back, *_ = torch.func.vjp(
-                    lambda *values: _plain(ctx.passes, *values, ctx.heads), inputs, weights
+                    partial(_plain, ctx.passes, heads=ctx.heads), inputs, weights
                 )
                 found = pull_back(gradient)
             else:

@@ -1,7 +1,8 @@
 """Time the readers: ``python -m benchmarks.loading [PATH ...]``.
 
 With no path, it generates a VG150 file of full size, and a tenth of it as HDF5 and as COCO. Each is
-read in a fresh process, whose time includes the imports.
+read in a fresh process, whose time includes the imports. ``--score`` instead trains a frequency
+table on the full-size file, and times the scoring of its test split.
 """
 
 import argparse
@@ -74,11 +75,34 @@ def measure(path: Path) -> list[str]:
 
     splits = load_dataset(path).splits.values()
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     sizes = zip(*((len(s), len(s.boxes), len(s.relations)) for s in splits), strict=True)
-    return [path.name, *(f"{sum(size):,}" for size in sizes), f"{seconds:.2f}", f"{peak / 1e6:.0f}"]
+    return [path.name, *(f"{sum(size):,}" for size in sizes), f"{seconds:.2f}", peak_megabytes()]
+
+
+def prepare_run(folder: Path) -> None:
+    from qphead.experiments import configure, train
+
+    write_vg150(folder / "data", 1)
+    train(folder / "data", folder / "run", configure({"model": "frequency"}))
+
+
+def measure_scoring(folder: Path) -> list[str]:
+    from qphead.experiments import evaluate, load
+    from sgg_backbone import load_dataset
+
+    model, dataset = load(folder / "run"), load_dataset(folder / "data")
+    before, start = peak_megabytes(), time.perf_counter()
+    evaluate(model, dataset)
+    seconds = time.perf_counter() - start
+    counts = dataset.split("test").box_counts
+    pairs = counts @ (counts - 1)
+    scores = f"{4 * pairs * len(model.vocabulary.predicates) / 1e6:.0f}"
+    return [f"{len(counts):,}", f"{pairs:,}", scores, f"{seconds:.1f}", before, peak_megabytes()]
+
+
+def peak_megabytes() -> str:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6:.0f}"
 
 
 def in_fresh_process(job: Callable[[Path], Any], path: Path) -> Any:
@@ -89,8 +113,15 @@ def in_fresh_process(job: Callable[[Path], Any], path: Path) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path)
+    parser.add_argument("--score", action="store_true")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        paths = parser.parse_args().paths or in_fresh_process(generate, Path(folder))
+        if options.score:
+            in_fresh_process(prepare_run, Path(folder))
+            columns = ["Images", "Pairs", "MB of scores", "Seconds", "Peak MB before", "Peak MB"]
+            print_table(columns, [in_fresh_process(measure_scoring, Path(folder))])
+            return
+        paths = options.paths or in_fresh_process(generate, Path(folder))
         rows = [in_fresh_process(measure, path) for path in paths]
     print_table(["Data", "Images", "Boxes", "Relations", "Seconds", "Peak MB"], rows)
 

@@ -1,7 +1,6 @@
 """A prediction as a picture: its boxes beside its graph."""
 
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.text import Text
-from PIL import Image
 
 from sgg_backbone.arrays import as_floats, as_integers
 from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import Prediction, RankedTriplets
 from sgg_backbone.layout import CELL, grid_layout
+from sgg_backbone.photos import read_photo
 
 MAX_TRIPLETS = 50
 
@@ -30,7 +29,7 @@ _PANEL = np.array([6.4, 5.6])  # The room for the photo, in inches, as are the l
 _ROOMY_BOXES = 12  # With more, the photo grows to make room for their tags.
 _MARGIN = 0.3
 _TAG_HEIGHT, _TAG_LETTER = 0.19, 0.066
-_PHOTO_PIXELS = 1600
+_PHOTO_PIXELS = 800
 
 
 def draw_scene_graph(
@@ -38,11 +37,11 @@ def draw_scene_graph(
     vocabulary: Vocabulary,
     *,
     top_k: int = 10,
-    photo: str | Path | Image.Image | np.ndarray | None = None,
+    photo: Any = None,
     size: Any = None,
     zero_shot: Any = None,
 ) -> Figure:
-    """Draw the best triplets, one a pair, and the boxes that they join.
+    """Draw the best triplets, one a pair, and the boxes that they join, with their numbers.
 
     Args:
         prediction: What to draw. With no pairs, its first boxes are drawn alone.
@@ -58,25 +57,25 @@ def draw_scene_graph(
     ranked = prediction.top_triplets(top_k)
     joined = ranked.relations[:, :2].ravel().tolist()
     shown = list(dict.fromkeys(joined or range(min(len(prediction.boxes), 2 * top_k))))
-    names = [f"{i} {vocabulary.classes[prediction.labels[box]]}" for i, box in enumerate(shown, 1)]
+    names = [f"{box} {vocabulary.classes[prediction.labels[box]]}" for box in shown]
     ends = np.array([shown.index(box) for box in joined], np.int64).reshape(-1, 2)
     middles = len(shown) + np.arange(len(ends))  # Each predicate is a node between its two boxes.
     edges = np.column_stack([ends[:, 0], middles, middles, ends[:, 1]]).reshape(-1, 2)
     positions = grid_layout(len(shown) + len(ends), edges) if joined else np.zeros((1, 2))
 
-    pixels, extent = _open_photo(photo)
+    shot = None if photo is None else read_photo(photo, _PHOTO_PIXELS)
     if size is not None:
         extent = as_floats(size, "size", (2,))
-    elif extent is None:
-        extent = prediction.boxes[:, 2:].max(0, initial=1)
+    else:
+        extent = np.array(shot.size) if shot else prediction.boxes[:, 2:].max(0, initial=1)
     if not (np.isfinite(extent) & (extent > 0)).all():
         raise ValueError(f"size must be a positive width and height, but is {size}.")
     crowding = max(len(shown) / _ROOMY_BOXES, 1)
     inches_per_pixel = (_PANEL / extent).min() * np.sqrt(crowding)
     figure, left, right = _panels(extent * inches_per_pixel, positions)
     left.set(xlim=(0, extent[0]), ylim=(extent[1], 0), xticks=[], yticks=[], facecolor="#fafafa")
-    if pixels is not None:
-        left.imshow(pixels, extent=(0, extent[0], extent[1], 0), aspect="auto", cmap="gray")
+    if shot:
+        left.imshow(shot.pixels, extent=(0, extent[0], extent[1], 0), aspect="auto")
     _draw_boxes(left, prediction.boxes[shown], names, extent, inches_per_pixel)
     if not joined:
         _label(right, positions[0], "no relations", "white", "white")
@@ -95,22 +94,6 @@ def _check_vocabulary(prediction: Prediction, vocabulary: Vocabulary) -> None:
             f"The vocabulary has {vocabulary.num_classes} classes and {vocabulary.num_predicates} "
             f"predicates, but the prediction has label {label} and {columns - 1} predicates."
         )
-
-
-def _open_photo(photo: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Return the pixels to show, and the photo's full width and height."""
-    if photo is None:
-        return None, None
-    if isinstance(photo, str | Path):
-        with Image.open(photo) as opened:
-            return _open_photo(opened)
-    if not isinstance(photo, Image.Image):
-        pixels = np.asarray(photo)
-        return pixels, np.array(pixels.shape[1::-1])
-    # Pillow clips 16-bit grey when it converts it to RGB.
-    small = photo.convert("F" if photo.mode.startswith(("I", "F")) else "RGB")
-    small.thumbnail((_PHOTO_PIXELS, _PHOTO_PIXELS))
-    return np.asarray(small), np.array(photo.size)
 
 
 def _panels(photo_sides: np.ndarray, positions: np.ndarray) -> tuple[Figure, Axes, Axes]:

@@ -1,6 +1,6 @@
 """The error for input that cannot be used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -15,3 +15,9 @@ def located(place: object) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"{place}: {error}") from None
+
+
+def listing(lines: Sequence[object], most: int = 50) -> str:
+    """Return indented lines to end a message with, and a count of any past the first ``most``."""
+    more = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in [*lines[:most], *more])

@@ -33,14 +33,12 @@ class Dataset:
         vocabulary: The names of the labels and predicates.
         splits: Any of ``"train"``, ``"val"`` and ``"test"``.
         source: What messages call the data: its path, if it was read from one.
-        has_boxes: False where the files have no boxes, and placeholders stand in for them.
         omissions: What the reader had to leave out.
     """
 
     vocabulary: Vocabulary
     splits: dict[str, Scenes]
     source: str = "The data set"
-    has_boxes: bool = True
     omissions: tuple[Omission, ...] = ()
 
     def __post_init__(self) -> None:
@@ -60,6 +58,11 @@ class Dataset:
         vars(self).update(
             splits={name: self.splits[name] for name in SPLITS if name in self.splits}
         )
+
+    @property
+    def has_boxes(self) -> bool:
+        """False where the files have no boxes, and placeholders stand in for them."""
+        return all(scenes.has_boxes for scenes in self.splits.values())
 
     def split(self, name: str) -> Scenes:
         """Return a split, or say which ones there are."""

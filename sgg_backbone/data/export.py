@@ -13,9 +13,10 @@ from filelock import FileLock, Timeout
 
 from sgg_backbone.data.coco import FILE_NAME
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.scenes import Scenes, photo_size
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.errors import DataError
 from sgg_backbone.files import atomic_write
+from sgg_backbone.photos import photo_size
 
 
 def write_coco(dataset: Dataset, folder: str | Path) -> list[Path]:

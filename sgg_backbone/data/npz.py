@@ -4,6 +4,7 @@ import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def read_npz(files: list[Path], source: Path) -> Dataset:
     splits = {split: _scenes(group) for split, group in groups.items()}
     dictionaries = named(named(neighbours, DICTIONARY_NAME), ".*sgg.*")
     vocabulary = read_dictionary(dictionaries[0]) if dictionaries else _numbered(splits, source)
-    return Dataset(vocabulary, splits, str(source), has_boxes=False)
+    return Dataset(vocabulary, splits, str(source))
 
 
 def _listed_splits(neighbours: list[Path]) -> dict[str, str]:
@@ -61,7 +62,8 @@ def _scenes(files: list[Path]) -> Scenes:
                 store.write(features.tobytes())
         store.flush()
         mapped = np.memmap(store, np.float32, "r").reshape(-1, width) if width else None
-    return Scenes.from_graphs(graphs, features=mapped, names=[file.stem for file in files])
+    scenes = Scenes.from_graphs(graphs, features=mapped, names=[file.stem for file in files])
+    return replace(scenes, has_boxes=False)
 
 
 def _image(file: Path, width: int | None) -> tuple[SceneGraph, np.ndarray]:

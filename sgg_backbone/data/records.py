@@ -12,9 +12,10 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from sgg_backbone.arrays import offsets_of
 from sgg_backbone.data.dataset import SPLITS
-from sgg_backbone.data.scenes import Scenes, photo_size
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.errors import DataError
+from sgg_backbone.photos import photo_size
 
 T = TypeVar("T")
 

@@ -68,25 +68,19 @@ def _commonest(indices: np.ndarray, names: Sequence[str], number: int | None) ->
 
 
 def _restrict(scenes: Scenes, classes: np.ndarray, predicates: np.ndarray) -> Scenes:
-    labels, named = classes[scenes.labels], predicates[scenes.relations[:, 2]]
-    kept, ends = labels > 0, scenes.relation_boxes()
-    related = kept[ends].all(1) & (named > 0)
-    new_rows = offsets_of(kept)
-    box_offsets = new_rows[scenes.box_offsets]
-    local = new_rows[ends] - np.repeat(box_offsets[:-1], scenes.relation_counts)[:, None]
+    scenes = scenes.select_boxes(classes[scenes.labels] > 0)
+    named = predicates[scenes.relations[:, 2]]
     return replace(
         scenes,
-        boxes=scenes.boxes[kept],
-        labels=labels[kept],
-        box_offsets=box_offsets,
-        relations=np.column_stack([local, named])[related],
-        relation_offsets=offsets_of(related)[scenes.relation_offsets],
-        features=None if scenes.features is None else scenes.features[kept],
+        labels=classes[scenes.labels],
+        relations=np.column_stack([scenes.relations[:, :2], named])[named > 0],
+        relation_offsets=offsets_of(named > 0)[scenes.relation_offsets],
     )
 
 
 def _pool(parts: list[Scenes]) -> Scenes:
-    features = [part.features for part in parts if part.features is not None]
+    features = [part.features[:] for part in parts if part.features is not None]
+    maps = [part.maps[:] for part in parts if part.maps is not None]
     photos = (photo for part in parts for photo in part.photos or map(Path, part.names))
     return Scenes(
         boxes=np.concatenate([part.boxes for part in parts]),
@@ -98,4 +92,6 @@ def _pool(parts: list[Scenes]) -> Scenes:
         names=tuple(name for part in parts for name in part.names),
         photos=tuple(photos) if any(part.photos for part in parts) else None,
         features=np.concatenate(features) if features else None,
+        maps=np.concatenate(maps) if maps else None,
+        has_boxes=all(part.has_boxes for part in parts),
     )

@@ -2,15 +2,17 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
+from sgg_backbone.data.stored import Rows, StoredRows, take
 from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import MAX_BOXES, SceneGraph, check_annotations, check_boxes
+from sgg_backbone.photos import photo_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +30,11 @@ class Scenes:
         names: One for each image.
         photos: Where each image's photo should be, or ``None`` for data without photos. A photo's
             pixels are the boxes' coordinates times ``max(photo.size) / max(size)``.
-        features: ``[B, D]``, an array or a memory map, or ``None``.
+        features: ``[B, D]``, or ``None``. A memory map stays on disk, through `select` too.
+        maps: ``[I, rows, columns, C]`` coarse feature maps that cover ``sizes``, or ``None``.
+            Union boxes' features are pooled from them.
+        label_scores: ``[B]``, where the labels are guesses; ``None`` where they are annotated.
+        has_boxes: False where the boxes are placeholders, which models must not read.
     """
 
     boxes: np.ndarray
@@ -39,7 +45,10 @@ class Scenes:
     sizes: np.ndarray
     names: tuple[str, ...]
     photos: tuple[Path, ...] | None = None
-    features: np.ndarray | None = None
+    features: Rows | None = None
+    maps: Rows | None = None
+    label_scores: np.ndarray | None = None
+    has_boxes: bool = True
 
     def __post_init__(self) -> None:
         boxes = as_floats(self.boxes, "boxes", (None, 4), np.float32)
@@ -63,6 +72,14 @@ class Scenes:
         if self.photos is not None and len(self.photos) != len(self):
             raise DataError(f"{len(self)} images need as many photos, not {len(self.photos)}.")
         vars(self).update(sizes=self._as_sizes(), features=self._as_features())
+        if self.maps is not None and (len(self.maps.shape) != 4 or len(self.maps) != len(self)):
+            raise DataError(
+                f"maps must have shape [{len(self)}, rows, columns, width], "
+                f"but has {list(self.maps.shape)}."
+            )
+        if self.label_scores is not None:
+            scores = as_floats(self.label_scores, "label_scores", (len(boxes),), np.float32)
+            vars(self).update(label_scores=scores)
 
     @classmethod
     def from_graphs(
@@ -145,7 +162,27 @@ class Scenes:
             sizes=self.sizes[images],
             names=tuple(self.names[i] for i in images.tolist()),
             photos=None if self.photos is None else tuple(self.photos[i] for i in images.tolist()),
-            features=None if self.features is None else np.asarray(self.features[boxes]),
+            features=take(self.features, boxes),
+            maps=take(self.maps, images),
+            label_scores=None if self.label_scores is None else self.label_scores[boxes],
+            has_boxes=self.has_boxes,
+        )
+
+    def select_boxes(self, rows: np.ndarray) -> "Scenes":
+        """Return all images with only the boxes that a mask keeps, and the relations among them."""
+        ends, new_rows = self.relation_boxes(), offsets_of(rows)
+        related = rows[ends].all(1)
+        box_offsets = new_rows[self.box_offsets]
+        local = new_rows[ends] - np.repeat(box_offsets[:-1], self.relation_counts)[:, None]
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            box_offsets=box_offsets,
+            relations=np.column_stack([local, self.relations[:, 2]])[related],
+            relation_offsets=offsets_of(related)[self.relation_offsets],
+            features=take(self.features, np.flatnonzero(rows)),
+            label_scores=None if self.label_scores is None else self.label_scores[rows],
         )
 
     def relation_boxes(self) -> np.ndarray:
@@ -192,16 +229,22 @@ class Scenes:
         )
         return sizes
 
-    def _as_features(self) -> np.ndarray | None:
+    def _as_features(self) -> Rows | None:
         if self.features is None:
             return None
+        if isinstance(self.features, StoredRows):
+            if len(self.features) != len(self.boxes):
+                raise DataError(
+                    f"{len(self.boxes)} boxes need as many features, not {len(self.features)}."
+                )
+            return self.features
         features = as_floats(self.features, "features", (len(self.boxes), None))
-        # A memory map may not fit in memory; its rows are checked when they are selected.
-        if not isinstance(features, np.memmap):
-            refuse(
-                ~np.isfinite(features),
-                lambda i: f"{self.describe_box(i)} has features that are not finite.",
-            )
+        if isinstance(features, np.memmap):
+            return StoredRows(features)
+        refuse(
+            ~np.isfinite(features),
+            lambda i: f"{self.describe_box(i)} has features that are not finite.",
+        )
         return features
 
 
@@ -211,18 +254,6 @@ def box_extents(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     filled = np.diff(offsets) > 0
     extents[filled] = np.maximum.reduceat(boxes[:, 2:], offsets[:-1][filled]).clip(1)
     return extents
-
-
-def photo_size(path: Path) -> tuple[float, float]:
-    """Return the width and height in a photo's header, or NaNs where there is none to read."""
-    from PIL import Image
-
-    try:
-        with Image.open(path) as photo:
-            return photo.size
-    except (OSError, ValueError, Image.DecompressionBombError):
-        # Annotations are of use without photos; whatever needs the pixels names the fault.
-        return np.nan, np.nan
 
 
 def _join_features(

@@ -10,10 +10,11 @@ from typing_extensions import TypedDict
 from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
 from sgg_backbone.data.records import Name, child, named, validated, visible
-from sgg_backbone.data.scenes import Scenes, box_extents, photo_size
+from sgg_backbone.data.scenes import Scenes, box_extents
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.files import read_json
+from sgg_backbone.photos import photo_size
 
 LONG_SIDE = 1024
 CORRUPT_IDS = (1592, 1722, 4616, 4617)

@@ -40,7 +40,7 @@ def test_shows_the_best_triplet_from_subject_to_object_and_marks_zero_shot():
         figure = draw_scene_graph(prediction, NAMES, top_k=1, zero_shot=zero_shot)
         figure.savefig(io.BytesIO(), format="png")
         texts, (line, arrow) = figure.axes[1].texts, figure.axes[1].patches
-        assert [text.get_text() for text in texts] == [r"1 $\notmath{$", "2 person", predicate]
+        assert [text.get_text() for text in texts] == [r"1 $\notmath{$", "0 person", predicate]
         assert line.patchA is texts[0].get_bbox_patch()
         assert arrow.patchB is texts[1].get_bbox_patch()
 

@@ -1,0 +1,5 @@
+"""From photos to what a backbone takes: boxes, their visual features and their labels."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,192 @@
+"""Running an extractor and a detector over scenes, through stores."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg_backbone.data import Scenes
+from sgg_backbone.data.stored import StoredRows
+from sgg_backbone.errors import DataError
+from sgg_backbone.features import detectors, extractors
+from sgg_backbone.features.detection_files import detections_for, read_detections
+from sgg_backbone.features.detectors import DEFAULT_DETECTOR, Detections, Detector, as_detections
+from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, Extractor, same_signature
+from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.features.store import Layout, Store
+from sgg_backbone.photos import Photo, check_photos, read_photo
+
+
+class Vision:
+    """An extractor and a detector, each loaded only if a store lacks what is asked for.
+
+    Args:
+        extractor: A name or a folder, as for `load_extractor`.
+        detector: A name or a folder, as for `load_detector`, or a JSON file of detections.
+        device: Where they run.
+        signature: Of the extractor that a model was trained with; any other is refused.
+
+    Attributes:
+        signature: As given, or else of the first extractor or store that was used.
+        stores: The folders that were used.
+    """
+
+    def __init__(
+        self,
+        extractor: str | Path = DEFAULT_EXTRACTOR,
+        detector: str | Path = DEFAULT_DETECTOR,
+        device: torch.device | str = "cpu",
+        signature: list[float] | None = None,
+    ) -> None:
+        self.extractor_name, self.detector_name = map(NetworkName.parse, (extractor, detector))
+        self.device, self.signature = device, signature
+        self.stores: list[Path] = []
+        self._expected: list[Path] = []
+        self._checked: set[Path] = set()
+
+    @property
+    def detects_from_file(self) -> bool:
+        """Whether the detections are a user's own."""
+        return self.detector_name.source.lower().endswith(".json")
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        """The loaded extractor."""
+        extractor = extractors.load_extractor(str(self.extractor_name), self.device)
+        self._agree(extractor.signature, self.extractor_name)
+        return extractor
+
+    @cached_property
+    def detector(self) -> Detector:
+        """The loaded detector; the default one where the detections are from a file."""
+        name = DEFAULT_DETECTOR if self.detects_from_file else str(self.detector_name)
+        return detectors.load_detector(name, self.device)
+
+    def expect(self, *splits: Scenes) -> None:
+        """Have the photos of all these splits checked together, before any long work on one."""
+        self._expected += [photo for scenes in splits for photo in _photos(scenes)]
+
+    def describe_photo(self, photo: Photo, scene: Scenes) -> Scenes:
+        """Return one image, whose boxes are in the photo's pixels, with features and a map."""
+        pixels = self.extractor.prepare(photo)
+        features, coarse = self.extractor.describe(pixels, scene.boxes / np.tile(photo.size, 2))
+        return replace(scene, sizes=np.array([photo.size]), features=features, maps=coarse[None])
+
+    def describe(self, scenes: Scenes) -> Scenes:
+        """Return the scenes with features and maps, from a store that is built if need be."""
+        inputs = scenes.boxes, scenes.box_offsets, scenes.sizes
+        store = self._store("features", self.extractor_name, scenes, *inputs)
+        if store.notes:
+            self._agree(store.notes["signature"], store.path)
+        if not store.finished:
+            extractor = self.extractor
+            with store.locked():
+                if not store.finished:
+                    _extract(extractor, scenes, store)
+        return replace(
+            scenes,
+            sizes=_extents(scenes, store),
+            features=StoredRows(store.array("boxes")),
+            maps=StoredRows(store.array("maps")),
+        )
+
+    def detect(self, scenes: Scenes) -> list[Detections]:
+        """Return each image's detections, in the coordinates of its annotated boxes."""
+        if self.detects_from_file:
+            return detections_for(scenes, self._listed, self.detector_name.source)
+        store = self._store("detections", self.detector_name, scenes)
+        if not store.finished:
+            detector = self.detector
+            with store.locked():
+                if not store.finished:
+                    _detect(detector, store)
+        classes = store.notes["classes"]
+        images = zip(np.asarray(store.array("candidates")), _extents(scenes, store), strict=True)
+        return [as_detections(candidates, classes, size) for candidates, size in images]
+
+    @cached_property
+    def _listed(self) -> dict[str, Any]:
+        return read_detections(self.detector_name.source)
+
+    def _store(self, kind: str, network: NetworkName, scenes: Scenes, *inputs: np.ndarray) -> Store:
+        """Return a store; if it is not finished, after checking the photos."""
+        store = Store(kind, network, _photos(scenes), *inputs)
+        if not store.finished:
+            photos = dict.fromkeys([*self._expected, *store.photos])
+            check_photos(photo for photo in photos if photo not in self._checked)
+            self._checked.update(photos)
+        self.stores.append(store.path)
+        return store
+
+    def _agree(self, signature: list[float], origin: object) -> None:
+        self.signature = self.signature or signature
+        if not same_signature(self.signature, signature):
+            raise DataError(
+                f"{origin} gives other features than those that the run or its stores began with: "
+                "the extractor's weights differ. Use the first weights, or train a new run, with "
+                "QPHEAD_CACHE set to a new folder."
+            )
+
+
+def _photos(scenes: Scenes) -> tuple[Path, ...]:
+    if scenes.photos is None:
+        raise DataError(
+            "Visual features and detections need photos, but the data has none. Put them where "
+            "docs/data.md says, or work from labels and boxes alone (PredCls, no --features)."
+        )
+    return scenes.photos
+
+
+def _extents(scenes: Scenes, store: Store) -> np.ndarray:
+    """Return ``[I, 2]``: the photos' widths and heights in the boxes' coordinates."""
+    pixels = np.asarray(store.array("sizes"), np.float64)
+    return pixels * (scenes.sizes.max(1) / pixels.max(1))[:, None]
+
+
+def _extract(extractor: Extractor, scenes: Scenes, store: Store) -> None:
+    features, coarse = extractor.probe
+    layout: Layout = {
+        "boxes": ((len(scenes.boxes), features.shape[1]), np.float16),
+        "maps": ((len(scenes), *coarse.shape), np.float16),
+        "sizes": ((len(scenes), 2), np.int32),
+    }
+
+    def prepare(path: Path) -> tuple[Tensor, Any]:
+        photo = read_photo(path, extractor.side)
+        return extractor.prepare(photo), photo.size
+
+    def write(arrays: dict[str, np.memmap], image: int, prepared: tuple[Tensor, Any]) -> None:
+        pixels, size = prepared
+        rows = slice(*scenes.box_offsets[image : image + 2])
+        shares = scenes.boxes[rows] * (max(size) / scenes.sizes[image].max()) / np.tile(size, 2)
+        arrays["boxes"][rows], arrays["maps"][image] = extractor.describe(pixels, shares)
+        arrays["sizes"][image] = size
+
+    notes = {"side": extractor.side, "signature": extractor.signature} | _origin(store)
+    store.fill(layout, notes, prepare, write)
+
+
+def _detect(detector: Detector, store: Store) -> None:
+    layout: Layout = {
+        "candidates": ((len(store.photos), detectors.MAX_CANDIDATES, 6), np.float32),
+        "sizes": ((len(store.photos), 2), np.int32),
+    }
+
+    def prepare(path: Path) -> tuple[Tensor, Any]:
+        photo = read_photo(path, detector.long_side)
+        return detector.prepare(photo), photo.size
+
+    def write(arrays: dict[str, np.memmap], image: int, prepared: tuple[Tensor, Any]) -> None:
+        pixels, arrays["sizes"][image] = prepared
+        arrays["candidates"][image] = detector.candidates(pixels)
+
+    notes = {"side": detector.side, "classes": detector.classes} | _origin(store)
+    store.fill(layout, notes, prepare, write)
+
+
+def _origin(store: Store) -> dict[str, Any]:
+    return {"photo_folders": sorted({str(photo.absolute().parent) for photo in store.photos})[:10]}

@@ -1,0 +1,135 @@
+"""Reading photos of any kind as 8-bit RGB, at no more than the size that is needed."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from sgg_backbone.errors import DataError, listing
+
+MAX_PIXELS = 500_000_000
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
+
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
+_pillow_limit = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    """RGB ``pixels``, perhaps reduced, and the full width and height, which boxes refer to."""
+
+    pixels: Image.Image
+    size: tuple[int, int]
+
+
+def read_photo(source: Any, long_side: int, *, upright: bool = False) -> Photo:
+    """Read a file, a Pillow image, or an array or tensor of pixels.
+
+    Args:
+        source: Transparent parts become white, and deeper samples are scaled to 8 bits.
+        long_side: The pixels may be reduced as far as this; a JPEG is then decoded in part.
+        upright: Turn the photo as its EXIF tag says. Annotated boxes ignore that tag.
+    """
+    if isinstance(source, Photo):
+        return source
+    if not isinstance(source, str | Path):
+        image = source if isinstance(source, Image.Image) else _from_array(source)
+        return _converted(image, image.size, long_side, upright)
+    try:
+        with _open(Path(source).expanduser()) as image:
+            size = image.size
+            image.draft(None, scaled(size, long_side / max(size)))
+            return _converted(image, size, long_side, upright)
+    except UnidentifiedImageError:
+        raise DataError(f"{source}: not a photo in a known format") from None
+    except _FAULTS as error:
+        raise DataError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def check_photos(paths: Iterable[Path]) -> None:
+    """Decode every photo at a small size, and name together all that are missing or broken."""
+
+    def fault(path: Path) -> str | None:
+        try:
+            read_photo(path, 32)
+        except DataError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(4) as pool:
+        faults = list(filter(None, pool.map(fault, paths)))
+    if faults:
+        raise DataError(
+            f"Missing or broken photos ({len(faults)}). Restore them, or leave them out:"
+            + listing(faults)
+        )
+
+
+def photo_size(path: Path) -> tuple[float, float]:
+    """Return the width and height in a photo's header, or NaNs where there is none to read."""
+    try:
+        with _open(path) as image:
+            return image.size
+    except _FAULTS:
+        # Annotations are of use without photos; whatever needs the pixels names the fault.
+        return np.nan, np.nan
+
+
+def scaled(size: tuple[int, int], factor: float, multiple: int = 1) -> tuple[int, int]:
+    """Return a width and height times ``factor``, each the nearest positive ``multiple``."""
+    width, height = (max(round(side * factor / multiple), 1) * multiple for side in size)
+    return width, height
+
+
+def _open(path: Path) -> Image.Image:
+    # Pillow's own limit, a global, turns away the 200 megapixels of some phones.
+    with _pillow_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(path)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise ValueError(f"{image.width} × {image.height} is past the {MAX_PIXELS:,} pixel limit")
+    return image
+
+
+def _converted(image: Image.Image, size: tuple[int, int], long_side: int, upright: bool) -> Photo:
+    if upright:
+        size = size[::-1] if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS else size
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these when it converts them.
+        image = Image.fromarray(_as_bytes(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return Photo(image.convert("RGB").reduce(max(max(image.size) // (2 * long_side), 1)), size)
+
+
+def _from_array(source: Any) -> Image.Image:
+    pixels = source.numpy(force=True) if hasattr(source, "detach") else np.asarray(source)
+    if pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
+        pixels = pixels.transpose(1, 2, 0)
+    shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
+    if not shaped or not pixels.size or pixels.dtype.kind not in "iuf":
+        raise DataError(
+            "A photo must be a path, a Pillow image, or numbers of shape [height, width, channels] "
+            f"or [channels, height, width], but is {pixels.dtype.name} of {list(pixels.shape)}."
+        )
+    return Image.fromarray(_as_bytes(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+def _as_bytes(samples: np.ndarray) -> np.ndarray:
+    """Scale samples to 8 bits from the least of the usual ranges that holds them."""
+    if samples.dtype == np.uint8:
+        return samples
+    if not samples.min() >= 0 or not np.isfinite(top := samples.max()):
+        raise DataError("A photo's samples must be finite and not negative. Do not normalise it.")
+    peak = min((p for p in (1, 255, 65535) if p >= top), default=top)
+    return (samples * np.float32(255 / peak)).round().astype(np.uint8)

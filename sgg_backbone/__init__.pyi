@@ -9,5 +9,11 @@ from .graphs import Prediction as Prediction
 from .graphs import SceneGraph as SceneGraph
 from .metrics import Evaluator as Evaluator
 from .models import CFEN as CFEN
+from .models import TCAR as TCAR
 from .models import BiTreeLSTM as BiTreeLSTM
 from .models import FrequencyTable as FrequencyTable
+from .models import Transformer as Transformer
+from .suppression import relational_nms as relational_nms
+from .triplets.calibration import TripletCalibration as TripletCalibration
+from .triplets.plausibility import fit_triplet_plausibility as fit_triplet_plausibility
+from .triplets.table import TripletTable as TripletTable

@@ -32,6 +32,7 @@ class Batch:
         target_rows: ``(targets,)`` rows of ``pairs``. A pair with several annotations comes
             several times. Empty at inference, so that no model can see the answers.
         targets: ``(targets,)``: the predicate of each, 0 for a background pair.
+        union_features: ``(pairs, width)`` visual features of the box around each pair, if any.
     """
 
     boxes: Tensor
@@ -44,6 +45,7 @@ class Batch:
     pair_offsets: Tensor
     target_rows: Tensor
     targets: Tensor
+    union_features: Tensor | None = None
 
     def to(self, device: torch.device | str) -> Self:
         """Return the batch on ``device``."""
@@ -85,12 +87,20 @@ class Batcher:
         return self._batch(images, self._pair_keys(images)[0], nothing, nothing)
 
     def sample(
-        self, images: NDArray[np.int64], background_ratio: float, rng: np.random.Generator
+        self,
+        images: NDArray[np.int64],
+        background_ratio: float,
+        rng: np.random.Generator,
+        context_pairs: int = 0,
     ) -> Batch:
         """Return these images with all their annotated pairs and some background pairs.
 
         Each image gives on average ``background_ratio`` unannotated pairs for each annotation,
         or all that it has. Relations from a box to itself are left out.
+
+        Each also gives about ``context_pairs`` pairs, or all that it has, drawn with no regard to
+        annotations and with no target. A model that relates pairs to each other so sees the mix
+        that it will see at inference, and cannot tell an annotation by the company it is in.
         """
         counts = self._relation_counts[images]
         box_offsets = offsets_of(self._box_counts[images])
@@ -100,13 +110,17 @@ class Batcher:
         annotated = ends[proper, 0] * box_offsets[-1] + ends[proper, 1]
 
         keys, owners = self._pair_keys(images)
+        context = keys[:0]
+        if context_pairs:
+            context = keys[rng.random(len(keys)) * np.bincount(owners)[owners] < context_pairs]
         free = ~np.isin(keys, annotated)
         keys, owners = keys[free], owners[free]
         available = np.bincount(owners, minlength=len(images))
         kept = rng.random(len(keys)) * available[owners] < background_ratio * counts[owners]
 
-        keys, rows = np.unique(np.concatenate([annotated, keys[kept]]), return_inverse=True)
-        return self._batch(images, keys, rows, np.pad(relations[proper, 2], (0, kept.sum())))
+        targets = np.pad(relations[proper, 2], (0, kept.sum()))
+        keys, rows = np.unique(np.hstack([annotated, keys[kept], context]), return_inverse=True)
+        return self._batch(images, keys, rows[: len(targets)], targets)
 
     def _pair_keys(self, images: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return every pair as ``subject * objects + object``, sorted, and the image it is in."""

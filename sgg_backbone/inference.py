@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +20,14 @@ PAIRS_AT_ONCE = 2048
 
 @torch.no_grad()
 def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
-    """Yield a prediction for each image, with every ordered pair and its raw logits as scores."""
+    """Yield a prediction for each image, with every ordered pair and its logits as scores."""
     for images, batch, context in _encoded(model, scenes):
+        parts = (
+            slice(i, i + PAIRS_AT_ONCE) for i in range(0, len(batch.pairs) or 1, PAIRS_AT_ONCE)
+        )
         chunks = [
-            model.fuse(model.head_outputs(context, batch, slice(start, start + PAIRS_AT_ONCE)))
-            for start in range(0, max(len(batch.pairs), 1), PAIRS_AT_ONCE)
+            model.logits(model.head_outputs(context, batch, rows), batch.labels[batch.pairs[rows]])
+            for rows in parts
         ]
         logits, pairs = torch.cat(chunks).cpu().numpy(), batch.pairs.cpu().numpy()
         if not np.isfinite(logits).all():
@@ -45,13 +49,35 @@ def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
 def head_inputs(model: Backbone, scenes: Scenes, pairs: ArrayLike) -> Tensor:
     """Return what the head is given for chosen pairs: ``(branches, len(pairs), features)``.
 
-    ``model.fuse(model.head(inputs))`` gives the same logits as `predict_logits`.
+    ``model.logits(model.head(inputs), pair_classes(scenes, pairs))`` gives the same logits as
+    `predict_logits`.
 
     Args:
         model: Any backbone.
         scenes: The images.
         pairs: At least one row of image, subject box, object box; boxes count within the image.
     """
+    images, subjects, objects = _checked_pairs(scenes, pairs).T
+    counts = scenes.box_counts[images]
+    # A subject's pairs are listed by object, leaving out the subject itself.
+    within = subjects * (counts - 1) + objects - (objects > subjects)
+    needed, owners = np.unique(images, return_inverse=True)
+    parts, places = [], []
+    for group, batch, context in _encoded(model, scenes.select(needed)):
+        here = np.flatnonzero((owners >= group[0]) & (owners <= group[-1]))
+        rows = batch.pair_offsets.cpu()[owners[here] - group[0]] + torch.as_tensor(within[here])
+        parts.append(model.pair_features(context, batch, rows.to(batch.pairs.device)))
+        places.append(here)
+    return torch.cat(parts, dim=1)[:, np.concatenate(places).argsort()]
+
+
+def pair_classes(scenes: Scenes, pairs: ArrayLike) -> Tensor:
+    """Return the labels ``(len(pairs), 2)`` of pairs given as for `head_inputs`."""
+    chosen = _checked_pairs(scenes, pairs)
+    return torch.as_tensor(scenes.labels[scenes.box_offsets[chosen[:, :1]] + chosen[:, 1:]])
+
+
+def _checked_pairs(scenes: Scenes, pairs: ArrayLike) -> np.ndarray:
     chosen = as_integers(pairs, "pairs", (None, 3))
     if not len(chosen):
         raise ValueError("At least one pair is needed, but none was chosen.")
@@ -62,19 +88,10 @@ def head_inputs(model: Backbone, scenes: Scenes, pairs: ArrayLike) -> Tensor:
         ((chosen < 0) | (chosen >= limits)).any(1) | (subjects == objects),
         lambda i: f"pairs[{i}] is {chosen[i].tolist()}, not an image and two of its boxes.",
     )
-    # A subject's pairs are listed by object, leaving out the subject itself.
-    within = subjects * (counts - 1) + objects - (objects > subjects)
-    needed, owners = np.unique(images, return_inverse=True)
-    parts, places = [], []
-    for group, batch, context in _encoded(model, scenes.select(needed)):
-        here = np.flatnonzero((owners >= group[0]) & (owners <= group[-1]))
-        rows = batch.pair_offsets.cpu()[owners[here] - group[0]] + torch.as_tensor(within[here])
-        parts.append(model.pair_features(context, batch, rows.to(context.device)))
-        places.append(here)
-    return torch.cat(parts, dim=1)[:, np.concatenate(places).argsort()]
+    return chosen
 
 
-def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batch, Tensor]]:
+def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batch, Any]]:
     """Yield runs of images that have about `PAIRS_AT_ONCE` pairs, as a batch with its context."""
     if not len(scenes):
         return

@@ -8,6 +8,7 @@ import numpy as np
 from sgg_backbone.graphs import Prediction, SceneGraph
 from sgg_backbone.metrics import Evaluator
 from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.suppression import relational_nms
 
 
 def predicate_scores(
@@ -42,10 +43,13 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(1, keepdims=True)
 
 
-def with_scores(raw: Prediction, predicate_counts: np.ndarray, balance: float) -> Prediction:
+def with_scores(
+    raw: Prediction, predicate_counts: np.ndarray, balance: float, nms: bool = False
+) -> Prediction:
     """Return a prediction that holds logits with `predicate_scores` in their place."""
     scores = predicate_scores(raw.predicate_scores, predicate_counts, balance)
-    return replace(raw, predicate_scores=scores)
+    scored = replace(raw, predicate_scores=scores)
+    return relational_nms(scored) if nms else scored
 
 
 def measure(
@@ -54,20 +58,25 @@ def measure(
     statistics: TrainingStatistics,
     balances: Sequence[float],
     protocol: str = "standard",
+    *,
+    nms: bool = False,
+    zero_shot_triplets: np.ndarray | None = None,
 ) -> list[Evaluator]:
     """Score predictions that hold logits, in one pass, and return an evaluator for each balance.
 
-    A triplet is zero-shot if ``statistics`` lack it. The annotated-pairs protocol ranks raw
-    logits, as its paper does, so there balance has no effect.
+    A triplet is zero-shot if ``statistics`` lack it, unless ``zero_shot_triplets`` lists them. The
+    annotated-pairs protocol ranks raw logits, as its paper does, so there balance and relational
+    NMS have no effect.
     """
-    seen, counts = statistics.triplet_counts[:, :3], statistics.predicate_counts
+    seen = statistics.triplet_counts[:, :3] if zero_shot_triplets is None else None
+    counts = statistics.predicate_counts
     evaluators = [
-        Evaluator(statistics.num_predicates, seen_triplets=seen, protocol=protocol)
+        Evaluator(statistics.num_predicates, zero_shot_triplets, seen, protocol=protocol)
         for _ in balances
     ]
     for raw, truth in zip(predictions, truths, strict=True):
         for evaluator, balance in zip(evaluators, balances, strict=True):
             evaluator.update(
-                with_scores(raw, counts, balance) if protocol == "standard" else raw, truth
+                with_scores(raw, counts, balance, nms) if protocol == "standard" else raw, truth
             )
     return evaluators

@@ -26,9 +26,11 @@ class Recipe(BaseModel):
     Attributes:
         epochs: Passes over the images that have relations. If None, `DEFAULT_EPOCHS`, but within
             `STEP_RANGE`: small data needs more passes, and huge data fewer.
+        steps: The length of training in steps, where ``epochs`` is None.
         batch_size: Images in a step.
         optimizer: AdamW, or SGD with ``momentum``.
         schedule: "cosine" warms up over the first twentieth of the steps, then falls to 0.
+            "step" falls to a tenth after five eighths of them, as in T-CAR.
         clip_norm: The largest norm of the whole gradient.
         loss: Plain cross-entropy, or weighted by inverse frequency up to ``max_weight_ratio``.
         background_ratio: Unannotated pairs drawn for each annotation.
@@ -39,10 +41,11 @@ class Recipe(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     epochs: int | None = Field(default=None, gt=0)
+    steps: int | None = Field(default=None, gt=0)
     batch_size: int = Field(default=32, gt=0)
     optimizer: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
-    schedule: Literal["cosine", "constant"] = "cosine"
+    schedule: Literal["cosine", "constant", "step"] = "cosine"
     weight_decay: float = Field(default=0.5, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     clip_norm: float = Field(default=5.0, gt=0)
@@ -97,7 +100,8 @@ class Trainer:
         if not self._parameters:
             self.total_steps = 0
         elif recipe.epochs is None:
-            self.total_steps = int(np.clip(DEFAULT_EPOCHS * self.steps_per_epoch, *STEP_RANGE))
+            usual = int(np.clip(DEFAULT_EPOCHS * self.steps_per_epoch, *STEP_RANGE))
+            self.total_steps = recipe.steps or usual
         else:
             self.total_steps = recipe.epochs * self.steps_per_epoch
 
@@ -122,10 +126,12 @@ class Trainer:
         order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(self._images)
         # Striding gives batches of even size, where slicing could leave a last one of one image.
         images = order[place :: self.steps_per_epoch]
-        batch = self._batcher.sample(images, self.recipe.background_ratio, rng).to(self._device)
+        batch = self._batcher.sample(
+            images, self.recipe.background_ratio, rng, self.model.context_pairs
+        ).to(self._device)
 
         self._optimizer.zero_grad()
-        loss = self.model.loss(self.model(batch), batch, self._class_weights)
+        loss = self.model.loss(batch, self._class_weights)
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.recipe.clip_norm, foreach=True)
         if not (loss + norm).isfinite():
@@ -138,6 +144,8 @@ class Trainer:
     def _learning_rate(self) -> float:
         if self.recipe.schedule == "constant":
             return self.recipe.learning_rate
+        if self.recipe.schedule == "step":
+            return self.recipe.learning_rate * (1 if 8 * self.step < 5 * self.total_steps else 0.1)
         warm_up = min(1, 20 * (self.step + 1) / self.total_steps)
         decay = (1 + math.cos(math.pi * self.step / self.total_steps)) / 2
         return self.recipe.learning_rate * warm_up * decay

@@ -10,7 +10,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, ValidationError
 
+from qphead.experiments.calibration import CalibrationConfig
 from qphead.experiments.heads import HeadConfig, QuantumHeadConfig
+from qphead.experiments.history import Goal
 from qphead.experiments.models import CFENConfig, ModelConfig
 from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS, Settings
 from qphead.experiments.section import Section
@@ -26,6 +28,8 @@ class Config(Section):
         seed: For the first weights, the order of images, background pairs and dropout.
         balance: The weight of mean recall against recall in the scores; "auto" picks it on
             validation. See `sgg_backbone.scoring.predicate_scores`.
+        select_by: Validation selects by the harmonic mean of R@100 and this recall at 100.
+        relational_nms: Apply `sgg_backbone.relational_nms` to every prediction.
         backend: What a quantum head is trained and validated on: "exact", or a device's
             noise-aware model, such as "noisy_fez". A run is always loaded on the exact backend.
         start_from: A run whose weights are the first ones, to fine-tune it.
@@ -34,10 +38,13 @@ class Config(Section):
     task: Literal["predcls"] = "predcls"
     seed: int = Field(default=0, ge=0, lt=2**63)
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    select_by: Goal = "mR"
+    relational_nms: bool = False
     backend: str = Field(default="exact", pattern=r"^(exact|noisy_\w+)$")
     start_from: str | None = None
     model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
     head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
+    calibration: CalibrationConfig = CalibrationConfig()
     training: Recipe = Recipe()
 
 
@@ -130,6 +137,8 @@ def _explain(error: ValidationError) -> str:
         key = ".".join(path)
         if problem["type"] == "union_tag_invalid":
             text = "is {tag!r}, but must be one of {expected_tags}.".format(**problem["ctx"])
+        elif problem["type"] == "value_error":
+            text = str(problem["ctx"]["error"])
         elif problem["type"] != "extra_forbidden":
             text = f"is {problem['input']!r}: {problem['msg']}."
         elif key in known:

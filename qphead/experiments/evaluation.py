@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from qphead.experiments.trained import TrainedModel, load
 from sgg_backbone.data import Dataset, Scenes, load_dataset
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.inference import predict_logits
 from sgg_backbone.scoring import measure
+from sgg_backbone.triplets.lists import read_triplets
 
 
 def as_dataset(data: Dataset | str | Path) -> Dataset:
@@ -34,8 +37,10 @@ def evaluate(
     protocol: str = "standard",
     balance: float | None = None,
     per_predicate: bool = False,
+    nms: bool | None = None,
+    zero_shot: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Return the evaluator's results, with the task, split, balance and step that they are for.
+    """Return the evaluator's results, with the task, split, step and scoring that they are for.
 
     Args:
         run: A loaded model or its folder.
@@ -44,6 +49,9 @@ def evaluate(
         protocol: "standard", or QPredSGG's "annotated-pairs", which ranks raw logits.
         balance: From 0 (favour recall) to 1 (favour mean recall), in place of the run's.
         per_predicate: Add ``"per_predicate"``: the recall at 100 of each predicate in the split.
+        nms: Whether to apply relational NMS, in place of the run's setting.
+        zero_shot: A CSV list of the triplets to measure zR on, in place of all that training
+            lacked. Those that the run was trained on are left out, and counted in the result.
     """
     model = run if isinstance(run, TrainedModel) else load(run)
     if balance is None:
@@ -52,14 +60,43 @@ def evaluate(
         raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
     elif balance and protocol != "standard":
         raise ValueError(f"balance is for the standard protocol, not {protocol!r}.")
+    if nms is None:
+        nms = model.config.relational_nms and protocol == "standard"
+    elif nms and protocol != "standard":
+        raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
     dataset = as_dataset(data)
+    listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
     scenes = split_for(model, dataset, split)
     with located(dataset.source):
         predictions = predict_logits(model.backbone, scenes)
-        (evaluator,) = measure(predictions, scenes, model.statistics, [balance], protocol)
+        (evaluator,) = measure(
+            predictions,
+            scenes,
+            model.statistics,
+            [balance],
+            protocol,
+            nms=nms,
+            zero_shot_triplets=listed,
+        )
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
-    result = labels | {"balance": balance, "step": model.step} | evaluator.compute()
+    scoring: dict[str, Any] = {"balance": balance, "relational_nms": nms, "step": model.step}
+    if model.backbone.calibration is not None:
+        scoring["bonus"] = model.backbone.calibration.bonus
+    result = labels | scoring | notes | evaluator.compute()
     if per_predicate:
         names = model.vocabulary.predicates
         result["per_predicate"] = {names[i]: r for i, r in evaluator.per_predicate().items()}
     return result
+
+
+def _listed(
+    path: str | Path, dataset: Dataset, model: TrainedModel
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return a list's triplets that training lacked, in the run's numbering, and a note on it."""
+    rows = read_triplets(path, dataset.vocabulary)
+    classes, predicates = dataset.vocabulary.indices_in(model.vocabulary)
+    rows = np.column_stack([classes[rows[:, 0]], predicates[rows[:, 1]], classes[rows[:, 2]]])
+    trained_on = set(map(tuple, model.statistics.triplet_counts[:, :3].tolist()))
+    seen = np.array([tuple(row) in trained_on for row in rows.tolist()])
+    note = {"file": str(path), "triplets": len(rows), "seen_in_training": int(seen.sum())}
+    return rows[~seen & rows.all(1)], {"zero_shot_list": note}

@@ -2,23 +2,35 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from statistics import harmonic_mean
+from typing import Literal, TypeVar
 
 from qphead.experiments.section import Section
 
 T = TypeVar("T")
+Goal = Literal["mR", "zR"]
 
 
-def contenders(results: Iterable[tuple[T, Mapping[str, float]]], images: int) -> list[T]:
+def contenders(
+    results: Iterable[tuple[T, Mapping[str, float]]], images: int, goal: Goal = "mR"
+) -> list[T]:
     """Return the candidates whose F@100 on ``images`` images is within noise of the highest.
+
+    With the goal "zR", zero-shot recall takes the place of mean recall in F, if there is any.
 
     Mean recall rests on a few annotations of rare predicates. On a small validation split the
     plain maximum is mostly luck, and often a half-trained model. The margin, 0.25 / √images, is
     0.03 at 70 images and 0.004 at 5,000.
     """
-    scored = [(candidate, metrics["F@100"]) for candidate, metrics in results]
+    scored = [(candidate, _score(metrics, goal)) for candidate, metrics in results]
     floor = max(score for _, score in scored) - 0.25 / math.sqrt(images)
     return [candidate for candidate, score in scored if score >= floor]
+
+
+def _score(metrics: Mapping[str, float], goal: Goal) -> float:
+    if goal == "zR" and "zR@100" in metrics:
+        return harmonic_mean([metrics["R@100"], metrics["zR@100"]])
+    return metrics["F@100"]
 
 
 class Validation(Section):
@@ -44,6 +56,7 @@ class History(Section):
 
     total_steps: int
     validation_images: int
+    select_by: Goal = "mR"
     validations: tuple[Validation, ...] = ()
 
     @property
@@ -54,4 +67,5 @@ class History(Section):
     @property
     def best(self) -> Validation:
         """The latest validation that no other clearly beats."""
-        return contenders(((v, v.metrics) for v in self.validations), self.validation_images)[-1]
+        results = ((v, v.metrics) for v in self.validations)
+        return contenders(results, self.validation_images, self.select_by)[-1]

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from qphead.experiments.heads import HeadConfig
 from qphead.experiments.section import Section
+from qphead.experiments.tcar import TCARConfig
 from sgg_backbone.models import CFEN, Backbone, BiTreeLSTM, FrequencyTable
 from sgg_backbone.statistics import TrainingStatistics
 
@@ -50,4 +51,4 @@ class FrequencyConfig(Section):
         )
 
 
-ModelConfig = CFENConfig | FrequencyConfig
+ModelConfig = CFENConfig | TCARConfig | FrequencyConfig

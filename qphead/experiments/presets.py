@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from qphead.experiments import tcar
+
 Settings = dict[str, Any]
 
 
@@ -41,7 +43,7 @@ PRESETS: dict[str, Settings] = {
 }
 
 # Where a model's defaults differ from the general ones.
-MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"balance": 0.0}}
+MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"balance": 0.0}, "tcar": tcar.DEFAULTS}
 
 # The widths and optimiser of the paper that a model comes from. CFEN: QPredSGG's Table I.
 PAPER_SETTINGS: dict[str, Settings] = {
@@ -58,5 +60,6 @@ PAPER_SETTINGS: dict[str, Settings] = {
             "momentum": 0.9,
             "validations": 14,
         },
-    }
+    },
+    "tcar": tcar.PAPER,
 }

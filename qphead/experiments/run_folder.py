@@ -33,6 +33,7 @@ class RunFolder:
         self.run_file = self.path / "run.json"
         self.vocabulary_file = self.path / "vocabulary.json"
         self.statistics_file = self.path / "statistics.json"
+        self.plausible_file = self.path / "plausible.safetensors"
         self.history_file = self.path / "history.json"
         self.weights_file = self.path / "weights.safetensors"
         self.resume_file = self.path / "resume.safetensors"
@@ -88,6 +89,10 @@ class RunFolder:
         counts = statistics.triplet_counts.tolist()
         _write_json(self.statistics_file, asdict(statistics) | {"triplet_counts": counts})
 
+    def write_plausible(self, packed: Tensor) -> None:
+        """Store the packed mask of plausible triplets."""
+        write_tensors(self.plausible_file, {"plausible": packed}, {})
+
     def write_history(self, history: History) -> None:
         """Store the validations so far."""
         _write_json(self.history_file, history.model_dump(), indent=2)
@@ -107,6 +112,14 @@ class RunFolder:
     def statistics(self) -> TrainingStatistics:
         """Return the counts of the run's training split."""
         return _read(self.statistics_file, lambda content: TrainingStatistics(**content))
+
+    def plausible(self) -> Tensor:
+        """Return the packed mask of plausible triplets."""
+        if not self.plausible_file.exists():
+            raise DataError(f"{self.plausible_file} is missing. Copy the run again.")
+        tensors, _ = read_tensors(self.plausible_file)
+        with _damage(self.plausible_file):
+            return tensors["plausible"]
 
     def history(self) -> History:
         """Return the validations so far."""

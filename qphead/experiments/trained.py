@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qphead.experiments.config import Config
+from qphead.experiments.config import Config, configure
 from qphead.experiments.devices import choose_device
 from qphead.experiments.run_folder import RunFolder, read_tensors
 from sgg_backbone.arrays import refuse
@@ -17,7 +17,7 @@ from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import Prediction, SceneGraph
-from sgg_backbone.inference import head_inputs, predict_logits
+from sgg_backbone.inference import head_inputs, pair_classes, predict_logits
 from sgg_backbone.models import Backbone
 from sgg_backbone.scoring import predicate_scores, with_scores
 from sgg_backbone.statistics import TrainingStatistics
@@ -76,7 +76,8 @@ class TrainedModel:
             ),
         )
         return (
-            with_scores(raw, counts, self.balance) for raw in predict_logits(self.backbone, scenes)
+            with_scores(raw, counts, self.balance, self.config.relational_nms)
+            for raw in predict_logits(self.backbone, scenes)
         )
 
     def head_inputs(self, scenes: Scenes, pairs: Any) -> Tensor:
@@ -88,9 +89,17 @@ class TrainedModel:
         """
         return head_inputs(self.backbone, scenes, pairs)
 
-    def scores(self, head_outputs: Tensor) -> np.ndarray:
-        """Turn the head's outputs ``(branches, pairs, classes)`` into `predict`'s probabilities."""
-        logits = self.backbone.fuse(head_outputs).numpy(force=True)
+    def logits(self, head_outputs: Tensor, scenes: Scenes, pairs: Any) -> Tensor:
+        """Turn the head's outputs ``(branches, pairs, classes)`` into the logits that are ranked.
+
+        ``scenes`` and ``pairs`` are those given to `head_inputs`: calibration needs their labels.
+        """
+        classes = pair_classes(scenes, pairs).to(head_outputs.device)
+        return self.backbone.logits(head_outputs, classes)
+
+    def scores(self, head_outputs: Tensor, scenes: Scenes, pairs: Any) -> np.ndarray:
+        """Return `logits` as `predict`'s probabilities, before any relational NMS."""
+        logits = self.logits(head_outputs, scenes, pairs).numpy(force=True)
         return predicate_scores(logits, self.statistics.predicate_counts, self.balance)
 
     def _as_indices(self, labels: Any) -> Any:
@@ -103,14 +112,25 @@ class TrainedModel:
         return [index[name_key(label)] if isinstance(label, str) else label for label in labels]
 
 
-def build_backbone(config: Config, statistics: TrainingStatistics) -> Backbone:
-    """Return the untrained model of a configuration, with weights drawn from its seed."""
+def build_backbone(
+    config: Config, statistics: TrainingStatistics, plausible: Tensor | None = None
+) -> Backbone:
+    """Return the untrained model of a configuration, with weights drawn from its seed.
+
+    ``plausible`` is the packed mask for its calibration.
+    """
     with seeded(config.seed):
-        return config.model.build(config.head, statistics)
+        model = config.model.build(config.head, statistics)
+    model.calibration = config.calibration.build(statistics, plausible)
+    return model
 
 
 def load(
-    run: str | Path, *, step: int | None = None, device: str | torch.device = "cpu"
+    run: str | Path,
+    *,
+    step: int | None = None,
+    device: str | torch.device = "cpu",
+    bonus: float | None = None,
 ) -> TrainedModel:
     """Load a run folder. Nothing is unpickled, and the training data is not needed.
 
@@ -118,9 +138,14 @@ def load(
         run: A folder that training wrote; it need not have finished.
         step: The checkpoint to load. By default, the one that was best on validation.
         device: "cpu", "cuda", "cuda:N" or "auto".
+        bonus: What a calibrated model adds to unseen triplets' logits, in place of the run's.
     """
     folder = RunFolder(run)
     config = folder.config()
+    if bonus is not None:
+        if not config.calibration.enabled:
+            raise ValueError(f"bonus is for a run with triplet calibration, which {run} lacks.")
+        config = configure({"calibration.bonus": bonus}, base=config)
     file = folder.weights_file if step is None else folder.checkpoint_file(step)
     if not file.exists():
         if not folder.history_file.exists():
@@ -135,7 +160,8 @@ def load(
             f"run was trained on {statistics.num_classes} and {statistics.num_predicates}."
         )
     weights, notes = read_tensors(file)
-    backbone = build_backbone(config, statistics)
+    plausible = folder.plausible() if config.calibration.reduces else None
+    backbone = build_backbone(config, statistics, plausible)
     try:
         backbone.load_state_dict(weights)
     except RuntimeError as error:

@@ -1,6 +1,7 @@
 """A run from start to finish: train, validate, save, and go on after an interruption."""
 
 import hashlib
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,9 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from qphead.experiments.calibration import Notify
 from qphead.experiments.config import Config, flatten
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
@@ -24,6 +27,8 @@ from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.scoring import measure
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import Trainer, seeded
+
+_log = logging.getLogger(__name__)
 
 BALANCES = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # F peaks at R² / (R² + mR²), and on long-tailed data R is about twice mR.
@@ -41,6 +46,7 @@ def train(
     resume: bool = False,
     device: str | torch.device = "auto",
     observer: Observer = lambda step, history: None,
+    notify: Notify = _log.info,
 ) -> History:
     """Train a model into the folder ``out``, which `qphead.load` opens, and return its history.
 
@@ -52,6 +58,7 @@ def train(
             number of threads, the result is bit for bit that of an unbroken run.
         device: "cpu", "cuda", "cuda:N" or "auto".
         observer: Told of the progress.
+        notify: Told, in a sentence, of each stage that comes before the first step.
     """
     began = time.perf_counter()
     folder, device = RunFolder(out), choose_device(device)
@@ -62,8 +69,14 @@ def train(
     # All that can refuse the input comes before the folder is made.
     dataset = as_dataset(data).with_validation()
     statistics = TrainingStatistics.count(dataset.split("train"), dataset.vocabulary)
+    if resume and folder.started:
+        _require_same_run(folder, config, dataset)
+    if resume and folder.started and folder.plausible_file.exists():
+        plausible: Tensor | None = folder.plausible()
+    else:
+        plausible = config.calibration.find_plausible(statistics, dataset.vocabulary, notify)
     trainer = Trainer(
-        _first_model(config, statistics, dataset),
+        _first_model(config, statistics, dataset, plausible, notify),
         dataset.split("train"),
         config.training,
         num_predicates=statistics.num_predicates,
@@ -72,7 +85,9 @@ def train(
     )
     val = dataset.split("val")
     val = val.select(val.relation_counts > 0)
-    history = History(total_steps=trainer.total_steps, validation_images=len(val))
+    history = History(
+        total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
+    )
 
     with folder.writing():
         if resume and folder.started:
@@ -84,6 +99,8 @@ def train(
             began -= history.validations[-1].seconds
         else:
             folder.write_data(dataset.vocabulary, statistics)
+            if plausible is not None:
+                folder.write_plausible(plausible)
 
         for stop in trainer.validation_steps[len(history.validations) :]:
             losses = []
@@ -115,9 +132,15 @@ def train(
     return history
 
 
-def _first_model(config: Config, statistics: TrainingStatistics, dataset: Dataset) -> Backbone:
+def _first_model(
+    config: Config,
+    statistics: TrainingStatistics,
+    dataset: Dataset,
+    plausible: Tensor | None,
+    notify: Notify,
+) -> Backbone:
     """Return the model as training finds it: on its backend, and with its first weights."""
-    model = build_backbone(config, statistics)
+    model = build_backbone(config, statistics, plausible)
     if config.start_from is not None:
         source = load(config.start_from)
         same = (source.config.model, source.config.head) == (config.model, config.head)
@@ -131,6 +154,10 @@ def _first_model(config: Config, statistics: TrainingStatistics, dataset: Datase
         if not isinstance(model.head, QPHead):
             raise ValueError(f"The backend {config.backend!r} is for quantum heads. Leave it out.")
         model.head = model.head.with_backend(config.backend)
+    if model.calibration is not None:
+        model.calibration.transfer = config.calibration.build_transfer(
+            model.calibration.table, dataset.vocabulary, notify
+        )
     return model
 
 
@@ -139,9 +166,12 @@ def _validate(
 ) -> tuple[float, dict[str, float]]:
     """Return a balance and its metrics: the usual one, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
-    evaluators = measure(predict_logits(model, scenes), scenes, statistics, balances)
+    evaluators = measure(
+        predict_logits(model, scenes), scenes, statistics, balances, nms=config.relational_nms
+    )
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
-    balance = min(contenders(results.items(), len(scenes)), key=lambda b: abs(b - USUAL_BALANCE))
+    best = contenders(results.items(), len(scenes), config.select_by)
+    balance = min(best, key=lambda b: abs(b - USUAL_BALANCE))
     return balance, {key: value for key, value in results[balance].items() if key != "protocol"}
 
 
@@ -164,10 +194,7 @@ def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
         write_tensors(folder.resume_file, trainer.state_dict(), history.model_dump())
 
 
-def _restore(
-    folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset
-) -> History | None:
-    """Check that this is the run in the folder, and load its last validation if it had one."""
+def _require_same_run(folder: RunFolder, config: Config, dataset: Dataset) -> None:
     stored, given = (dict(flatten(c.model_dump())) for c in (folder.config(), config))
     changes = [
         f"{key} is {value!r}, not {given[key]!r}"
@@ -184,6 +211,13 @@ def _restore(
             f"{dataset.source} is not the data that {folder.path} was started on. Resume with "
             "that data, or train in a new folder."
         )
+
+
+def _restore(
+    folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset
+) -> History | None:
+    """Check that this is the run in the folder, and load its last validation if it had one."""
+    _require_same_run(folder, config, dataset)
     if folder.history_file.exists() and (history := folder.history()).finished:
         return history
     if folder.resume_file.exists():

@@ -3,6 +3,16 @@
 from sgg_backbone.models.backbone import Backbone, DivergedError
 from sgg_backbone.models.cfen import CFEN
 from sgg_backbone.models.frequency import FrequencyTable
+from sgg_backbone.models.tcar import TCAR
+from sgg_backbone.models.transformer import Transformer
 from sgg_backbone.models.tree_lstm import BiTreeLSTM
 
-__all__ = ["CFEN", "Backbone", "BiTreeLSTM", "DivergedError", "FrequencyTable"]
+__all__ = [
+    "CFEN",
+    "TCAR",
+    "Backbone",
+    "BiTreeLSTM",
+    "DivergedError",
+    "FrequencyTable",
+    "Transformer",
+]

@@ -1,12 +1,15 @@
 """What the training loop and the inference path need of a model."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sgg_backbone.batching import Batch
 from sgg_backbone.data import Scenes
+from sgg_backbone.errors import DataError
+from sgg_backbone.triplets.calibration import TripletCalibration
 
 
 class DivergedError(ValueError):
@@ -21,35 +24,69 @@ class Backbone(nn.Module, ABC):
 
     Attributes:
         head: Maps ``(rows, features)`` to ``(rows, predicates + 1)``, each row by itself.
+        calibration: If there is one, it gives the loss, and shifts the logits at inference.
+        context_pairs: Pairs that each training image must bring beside those with a target.
     """
 
-    head: nn.Module
+    context_pairs = 0
+
+    def __init__(self, head: nn.Module, calibration: TripletCalibration | None = None) -> None:
+        super().__init__()
+        self.head, self.calibration = head, calibration
 
     def prepare(self, scenes: Scenes) -> None:
         """Take what is counted, not learned, from the training scenes before the first step."""
 
     @abstractmethod
-    def encode(self, batch: Batch) -> Tensor:
-        """Do the work that needs whole images. The result is for `pair_features` alone."""
+    def encode(self, batch: Batch) -> Any:
+        """Do the work that needs whole images. The result is for this model's methods alone."""
 
     @abstractmethod
-    def pair_features(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
+    def pair_features(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Return the head's inputs for ``batch.pairs[rows]``: ``(branches, rows, features)``."""
 
     def fuse(self, outputs: Tensor) -> Tensor:
         """Turn the head's outputs ``(branches, rows, classes)`` into logits ``(rows, classes)``."""
         return outputs[0]
 
-    def head_outputs(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
+    def head_outputs(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Run the head on all branches of ``batch.pairs[rows]`` in one call."""
         features = self.pair_features(context, batch, rows)
         return self.head(features.flatten(0, 1)).unflatten(0, features.shape[:2])
 
-    def loss(self, outputs: Tensor, batch: Batch, class_weights: Tensor) -> Tensor:
-        """Return the training loss, given what the model returned for ``batch``."""
-        logits = self.fuse(outputs).index_select(0, batch.target_rows)
-        return functional.cross_entropy(logits, batch.targets, class_weights)
+    def logits(self, outputs: Tensor, classes: Tensor) -> Tensor:
+        """Return the logits to rank, for pairs with the two labels ``classes`` ``(rows, 2)``."""
+        fused = self.fuse(outputs)
+        return fused if self.calibration is None else fused + self.calibration(classes)
+
+    def loss(self, batch: Batch, class_weights: Tensor) -> Tensor:
+        """Return the training loss. The head runs once on each pair that has a target."""
+        context = self.encode(batch)
+        rows, places = batch.target_rows.unique(return_inverse=True)
+        outputs = self.head_outputs(context, batch, rows).index_select(1, places)
+        logits = self.fuse(outputs)
+        if self.calibration is None:
+            loss = functional.cross_entropy(logits, batch.targets, class_weights)
+        else:
+            classes = batch.labels[batch.pairs[batch.target_rows]]
+            loss = self.calibration.loss(logits, classes, batch.targets, class_weights)
+        return loss + self.extra_loss(context, outputs, batch)
+
+    def extra_loss(self, context: Any, outputs: Tensor, batch: Batch) -> Tensor | float:
+        """Return the model's own terms, given the outputs ``(branches, targets, classes)``."""
+        return 0.0
 
     def forward(self, batch: Batch) -> Tensor:
-        """Return the head's outputs ``(branches, pairs, classes)``, for `fuse` or `loss`."""
+        """Return the head's outputs ``(branches, pairs, classes)``, for `logits`."""
         return self.head_outputs(self.encode(batch), batch, slice(None))
+
+
+def normalised_features(features: Tensor | None, width: int, owner: str) -> Tensor:
+    """Return each row of visual features with mean 0 and variance 1, if it has this width."""
+    if features is None or features.shape[1] != width:
+        found = "none" if features is None else features.shape[1]
+        raise DataError(
+            f"This model takes {width} visual features for each {owner}, but the data has "
+            f"{found}. Use features from the extractor that it was trained with."
+        )
+    return functional.layer_norm(features, (width,))

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from sgg_backbone.batching import Batch
-from sgg_backbone.errors import DataError
 from sgg_backbone.losses import dm_loss
 from sgg_backbone.models import geometry
-from sgg_backbone.models.backbone import Backbone
+from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.tree_lstm import BiTreeLSTM
+from sgg_backbone.triplets.calibration import TripletCalibration
 
 
 class ClassMeans(nn.Module):
@@ -59,6 +59,7 @@ class CFEN(Backbone):
             If true, a hidden layer mixes them with how the two boxes lie against each other.
         dropout: On the encoder's inputs and states, and on that hidden layer.
         dm_weight: λ_DM.
+        calibration: T-CAR's, in place of the prediction's plain cross-entropy.
     """
 
     def __init__(
@@ -71,9 +72,10 @@ class CFEN(Backbone):
         pair_geometry: bool = True,
         dropout: float = 0.0,
         dm_weight: float = 0.4,
+        calibration: TripletCalibration | None = None,
     ) -> None:
-        super().__init__()
-        self.encoder, self.head = encoder, head
+        super().__init__(head, calibration)
+        self.encoder = encoder
         self.visual_features, self.dm_weight = visual_features, dm_weight
         described = geometry.BOX_FEATURES + visual_features
         self.class_means = ClassMeans(num_classes, described)
@@ -108,13 +110,10 @@ class CFEN(Backbone):
         fact, counterfactual = outputs
         return 2 * fact - counterfactual
 
-    def loss(self, outputs: Tensor, batch: Batch, class_weights: Tensor) -> Tensor:
-        """Return the weighted cross-entropy of the prediction plus the DM loss."""
+    def extra_loss(self, context: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the weighted DM loss."""
         fact, counterfactual = outputs
-        matching = dm_loss(
-            (fact - counterfactual).index_select(0, batch.target_rows), batch.targets
-        )
-        return super().loss(outputs, batch, class_weights) + self.dm_weight * matching
+        return self.dm_weight * dm_loss(fact - counterfactual, batch.targets)
 
     def _drop(self, values: Tensor, branch_axis: int) -> Tensor:
         if not self.training:
@@ -126,13 +125,7 @@ class CFEN(Backbone):
         boxes = geometry.box_features(batch.boxes)
         if not self.visual_features:
             return boxes
-        if batch.features is None or batch.features.shape[1] != self.visual_features:
-            found = "none" if batch.features is None else batch.features.shape[1]
-            raise DataError(
-                f"This model takes {self.visual_features} visual features for each box, but the "
-                f"data has {found}. Use features from the extractor that it was trained with."
-            )
-        visual = nn.functional.layer_norm(batch.features, (self.visual_features,))
+        visual = normalised_features(batch.features, self.visual_features, "box")
         return torch.cat([boxes, visual], dim=1)
 
 

@@ -31,8 +31,7 @@ class FrequencyTable(Backbone):
     pair_counts: Tensor
 
     def __init__(self, triplet_counts: ArrayLike, num_classes: int, num_predicates: int) -> None:
-        super().__init__()
-        self.head = nn.Identity()
+        super().__init__(nn.Identity())
         subjects, predicates, objects, counts = torch.as_tensor(triplet_counts).long().unbind(1)
 
         def tally(rows: Tensor, num_rows: int) -> Tensor:

@@ -40,9 +40,13 @@ def test_the_seed_decides_and_the_global_generator_is_left_alone():
 
 def test_an_epoch_shows_each_image_with_relations_once():
     learner, seen = trainer(), []
-    learner.model.register_forward_pre_hook(
-        lambda _, inputs: seen.extend(inputs[0].box_offsets.diff().tolist())
-    )
+    encode = learner.model.encode
+
+    def watched(batch):
+        seen.extend(batch.box_offsets.diff().tolist())
+        return encode(batch)
+
+    learner.model.encode = watched
     list(learner.train_until(learner.steps_per_epoch))
     assert sorted(seen) == [4, 5, 6, 6, 7, 8]
 

@@ -22,6 +22,15 @@ def evaluate(
     balance: Annotated[
         float | None, typer.Option(help="0 favours R and 1 mR; by default the run's.")
     ] = None,
+    bonus: Annotated[
+        float | None, typer.Option(help="For unseen triplets' logits; by default the run's.")
+    ] = None,
+    nms: Annotated[
+        bool | None, typer.Option("--nms/--no-nms", help="Relational NMS; by default the run's.")
+    ] = None,
+    zero_shot: Annotated[
+        Path | None, typer.Option(help="A CSV list of triplets for zR; by default all unseen ones.")
+    ] = None,
     step: Annotated[int | None, typer.Option(help="A checkpoint; by default the best.")] = None,
     per_predicate: Annotated[
         bool, typer.Option("--per-predicate", help="Also print each predicate's recall at 100.")
@@ -32,9 +41,16 @@ def evaluate(
     """Score a run: recall, mean recall, F and zero-shot recall."""
     from qphead import experiments
 
-    model = experiments.load(run, step=step, device=device)
+    model = experiments.load(run, step=step, device=device, bonus=bonus)
     result = experiments.evaluate(
-        model, data, split=split, protocol=protocol, balance=balance, per_predicate=per_predicate
+        model,
+        data,
+        split=split,
+        protocol=protocol,
+        balance=balance,
+        per_predicate=per_predicate,
+        nms=nms,
+        zero_shot=zero_shot,
     )
     if as_json:
         print_json(result)
@@ -42,7 +58,16 @@ def evaluate(
     out.print(
         f"{result['task']}, {split} split, {protocol} protocol, step {result['step']}, "
         f"balance {result['balance']:g}"
+        + (f", bonus {result['bonus']:g}" if "bonus" in result else "")
+        + (", with relational NMS" if result["relational_nms"] else ""),
+        soft_wrap=True,
     )
+    if listed := result.get("zero_shot_list"):
+        out.print(
+            f"zR is on the {listed['triplets']} triplets of {listed['file']}, without the "
+            f"{listed['seen_in_training']} that the run was trained on.",
+            soft_wrap=True,
+        )
     names = [key.removesuffix("@100") for key in result if key.endswith("@100")]
     ks = (20, 50, 100)
     rows = [[name, *(f"{result[f'{name}@{k}']:.3f}" for k in ks)] for name in names]

@@ -1,6 +1,7 @@
 """``qphead train``."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ def _setting(*names: str, help: str) -> Any:
 def train(
     data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
     run: Annotated[Path, typer.Option("--out", help="The run folder to write.")],
-    model: Annotated[str | None, _setting(help="cfen (the default) or frequency.")] = None,
+    model: Annotated[str | None, _setting(help="cfen (the default), tcar or frequency.")] = None,
     head: Annotated[str | None, _setting(help="quantum (the default) or mlp.")] = None,
     preset: Annotated[
         str | None,
@@ -37,6 +38,16 @@ def train(
     balance: Annotated[
         str | None,
         _setting(help="0 favours R and 1 mR; auto (the default) picks it on validation."),
+    ] = None,
+    calibrate: Annotated[
+        bool | None,
+        _setting("--calibrate/--no-calibrate", help="Favour unseen triplets; on for tcar."),
+    ] = None,
+    glove: Annotated[
+        Path | None, _setting(help="A GloVe text file, to judge which triplets are plausible.")
+    ] = None,
+    text_encoder: Annotated[
+        str | None, _setting(help="A Hugging Face model or its folder, for the same.")
     ] = None,
     backend: Annotated[
         str | None, _setting(help="exact (the default), or a device's noise, such as noisy_fez.")
@@ -63,6 +74,9 @@ def train(
         "task": task,
         "seed": seed,
         "balance": balance,
+        "calibration.enabled": calibrate,
+        "calibration.glove": glove and str(glove),
+        "calibration.text_encoder": text_encoder,
         "backend": backend,
         "start_from": start_from and str(start_from),
         "training.epochs": epochs,
@@ -86,7 +100,13 @@ def train(
     try:
         with training_progress() as observer:
             history = experiments.train(
-                data, run, settings, resume=resume, device=device, observer=observer
+                data,
+                run,
+                settings,
+                resume=resume,
+                device=device,
+                observer=observer,
+                notify=partial(err.print, soft_wrap=True),
             )
     except KeyboardInterrupt:
         if folder.started:
@@ -98,8 +118,11 @@ def train(
     if as_json:
         labels = {"run": str(run), "protocol": "standard", "task": settings.task, "split": "val"}
         totals = {"total_steps": history.total_steps, "seconds": history.validations[-1].seconds}
-        print_json(labels | totals | {"step": best.step, "balance": best.balance} | best.metrics)
+        scoring = {"balance": best.balance, "relational_nms": settings.relational_nms}
+        print_json(labels | totals | {"step": best.step} | scoring | best.metrics)
     else:
         score = shlex.join(["qphead", "evaluate", str(run), str(data)])
-        out.print(f"Selected, by the standard protocol: {describe(best)}", soft_wrap=True)
+        protocol = "standard protocol" + " with relational NMS" * settings.relational_nms
+        zero_shot = f"  zR@100 {best.metrics['zR@100']:.3f}" if "zR@100" in best.metrics else ""
+        out.print(f"Selected, by the {protocol}: {describe(best)}{zero_shot}", soft_wrap=True)
         out.print(f"Saved in {run}. To score the test split:\n  {score}", soft_wrap=True)

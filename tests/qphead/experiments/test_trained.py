@@ -48,8 +48,9 @@ def test_predict_names_bad_input(model, arguments, message):
 def test_the_head_can_be_run_apart(model, dataset):
     model, scenes = replace(model, balance=0.7), dataset.split("test")
     guess = model.predict(boxes=scenes[3].boxes, labels=scenes[3].labels)
-    inputs = model.head_inputs(scenes, [(3, *pair) for pair in guess.pairs])
-    np.testing.assert_allclose(model.scores(model.head(inputs)), guess.predicate_scores, atol=1e-5)
+    pairs = [(3, *pair) for pair in guess.pairs]
+    scores = model.scores(model.head(model.head_inputs(scenes, pairs)), scenes, pairs)
+    np.testing.assert_allclose(scores, guess.predicate_scores, atol=1e-5)
 
 
 def test_evaluate_scores_what_predict_returns(model, dataset):

@@ -41,20 +41,20 @@ def test_only_the_fact_sees_boxes_and_visual_features(pair_geometry):
 
 
 def test_fusion_and_loss_are_the_papers():
-    model, batch, weights = small_cfen(), sample(), torch.tensor([0.5, 1, 2, 3, 4])
+    model, batch, weights = small_cfen().eval(), sample(), torch.tensor([0.5, 1, 2, 3, 4])
     outputs = model(batch)
     fact, counterfactual = outputs[:, batch.target_rows]
     specific = fact - counterfactual
     torch.testing.assert_close(model.fuse(outputs)[batch.target_rows], fact + specific)
     expected = cross_entropy(fact + specific, batch.targets, weights)
     expected = expected + 0.4 * cross_entropy(specific, batch.targets)
-    torch.testing.assert_close(model.loss(outputs, batch, weights), expected)
+    torch.testing.assert_close(model.loss(batch, weights), expected)
 
 
 def test_every_parameter_learns_through_a_quantum_head():
     model = CFEN(encoder=BiTreeLSTM(256), head=QPHead(512, num_classes=71), num_classes=101)
     batch = sample()
-    model.loss(model(batch), batch, torch.ones(71)).backward()
+    model.loss(batch, torch.ones(71)).backward()
     assert [name for name, p in model.named_parameters() if not p.grad.any()] == []
 
 

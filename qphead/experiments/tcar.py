@@ -1,0 +1,80 @@
+"""T-CAR's settings: those of its network, its defaults for the rest, and its paper's."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from qphead.experiments.heads import HeadConfig
+from qphead.experiments.section import Section
+from sgg_backbone.models import TCAR, Backbone, Transformer
+from sgg_backbone.models.tcar import Spatial
+from sgg_backbone.statistics import TrainingStatistics
+
+
+class TCARConfig(Section):
+    """The arguments of `sgg_backbone.TCAR` and its two encoders.
+
+    Attributes:
+        context: If false, the baseline of the paper's Table 4, which fuses two objects' own
+            features: no Transformer layers, and nothing about the pair.
+        union_features: The width of the union boxes' features; 0 for none.
+        block_dropout: Within the Transformers.
+    """
+
+    name: Literal["tcar"] = "tcar"
+    context: bool = True
+    width: int = Field(default=64, gt=0)
+    inner_width: int = Field(default=128, gt=0)
+    attention_heads: int = Field(default=2, gt=0)
+    entity_layers: int = Field(default=4, ge=0)
+    relation_layers: int = Field(default=2, ge=0)
+    spatial: Spatial = "extended"
+    union_features: int = Field(default=0, ge=0)
+    label_embeddings: bool | None = None
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    block_dropout: float = Field(default=0.0, ge=0, lt=1)
+    context_pairs: int = Field(default=256, ge=0)
+
+    def build(self, head: HeadConfig, statistics: TrainingStatistics) -> Backbone:
+        """Return an untrained model."""
+        sizes = (self.attention_heads, self.inner_width, self.block_dropout)
+        return TCAR(
+            Transformer(self.width, self.entity_layers if self.context else 0, *sizes),
+            Transformer(self.width, self.relation_layers if self.context else 0, *sizes),
+            head.build(self.width, statistics.num_predicates + 1),
+            statistics.num_classes + 1,
+            visual_features=statistics.visual_features,
+            union_features=self.union_features if self.context else 0,
+            label_embeddings=self.label_embeddings,
+            spatial=self.spatial if self.context else "none",
+            dropout=self.dropout,
+            context_pairs=self.context_pairs,
+        )
+
+
+DEFAULTS: dict[str, Any] = {"balance": 0.0, "select_by": "zR", "calibration": {"enabled": True}}
+
+# Section 4.1.4, with the widths and the pair sampling of its authors' code.
+PAPER: dict[str, Any] = {
+    "relational_nms": True,
+    "model": {
+        "width": 512,
+        "inner_width": 2048,
+        "attention_heads": 8,
+        "spatial": "paper",
+        "dropout": 0.0,
+        "block_dropout": 0.1,
+        "context_pairs": 1024,
+    },
+    "calibration": {"weight": 0.01, "bonus": 1.0, "reduction": 0.85, "plausibility": "paper"},
+    "training": {
+        "steps": 16_000,
+        "batch_size": 14,
+        "optimizer": "sgd",
+        "learning_rate": 1e-3,
+        "schedule": "step",
+        "weight_decay": 1e-4,
+        "background_ratio": 3.0,
+        "validations": 8,
+    },
+}

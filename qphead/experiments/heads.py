@@ -5,26 +5,68 @@ from typing import Literal
 from pydantic import Field
 from torch import nn
 
+from qphead.controls import BottleneckHead, FrozenCircuitHead, TwinHead, UnentangledHead
 from qphead.experiments.section import Section
 from qphead.head import MLPHead, QPHead
 
 
-class QuantumHeadConfig(Section):
-    """The arguments of `qphead.QPHead`."""
+class _Widths(Section):
+    """What sets the widths of the quantum head and of its controls, so they share defaults."""
 
-    name: Literal["quantum"] = "quantum"
+    name: str
     num_qubits: int = Field(default=4, gt=0)
-    num_layers: int = Field(default=2, gt=0)
     num_heads: int = Field(default=8, gt=0)
+    observables: Literal["z", "parities"] = "parities"
+
+
+class _Circuit(_Widths):
+    num_layers: int = Field(default=2, gt=0)
     encoding: Literal["amplitude", "angle"] = "amplitude"
     ansatz: Literal["sel", "bel"] = "sel"
-    observables: Literal["z", "parities"] = "parities"
+
+
+class QuantumHeadConfig(_Circuit):
+    """The arguments of `qphead.QPHead`, or of one of the two controls that keep a circuit."""
+
+    name: Literal["quantum", "frozen", "unentangled"] = "quantum"
     reupload: bool = False
     gain: float | None = Field(default=None, gt=0)
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
-        return QPHead(in_features, num_classes, **self.model_dump(exclude={"name"}))
+        kind = {"quantum": QPHead, "frozen": FrozenCircuitHead, "unentangled": UnentangledHead}
+        return kind[self.name](in_features, num_classes, **self.model_dump(exclude={"name"}))
+
+
+class BottleneckHeadConfig(_Circuit):
+    """The arguments of `qphead.controls.BottleneckHead`: the circuit whose sizes it takes."""
+
+    name: Literal["bottleneck"] = "bottleneck"
+
+    def build(self, in_features: int, num_classes: int) -> nn.Module:
+        """Return a head with ``num_classes`` logits."""
+        return BottleneckHead(in_features, num_classes, **self.model_dump(exclude={"name"}))
+
+
+class TwinHeadConfig(_Widths):
+    """The arguments of `qphead.controls.TwinHead`."""
+
+    name: Literal["twin"] = "twin"
+    gain: float | None = Field(default=None, gt=0)
+
+    def build(self, in_features: int, num_classes: int) -> nn.Module:
+        """Return a head with ``num_classes`` logits."""
+        return TwinHead(in_features, num_classes, **self.model_dump(exclude={"name"}))
+
+
+class LinearHeadConfig(Section):
+    """One linear layer, which has no settings."""
+
+    name: Literal["linear"] = "linear"
+
+    def build(self, in_features: int, num_classes: int) -> nn.Module:
+        """Return a head with ``num_classes`` logits."""
+        return nn.Linear(in_features, num_classes)
 
 
 class MLPHeadConfig(Section):
@@ -38,4 +80,6 @@ class MLPHeadConfig(Section):
         return MLPHead(in_features, num_classes, hidden_features=self.hidden_features)
 
 
-HeadConfig = QuantumHeadConfig | MLPHeadConfig
+HeadConfig = (
+    QuantumHeadConfig | BottleneckHeadConfig | TwinHeadConfig | LinearHeadConfig | MLPHeadConfig
+)

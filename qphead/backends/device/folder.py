@@ -50,7 +50,8 @@ class JobFolder:
         """Write a new folder; ``notes`` are further files, by name."""
         for name, content in notes.items():
             self.write(name, content)
-        arrays, circuits = {}, []
+        arrays: dict[str, np.ndarray] = {}
+        circuits = []
         for index, experiment in enumerate(experiments):
             arrays |= {f"{index}.{name}": getattr(experiment, name) for name in _DECODING}
             arrays[f"{index}.tiles"] = np.array(experiment.data.tiles)

@@ -2,6 +2,7 @@
 
 import difflib
 from functools import cache
+from typing import TypeAlias
 
 from qiskit.providers import BackendV2
 from qiskit.providers.fake_provider import GenericBackendV2
@@ -13,12 +14,12 @@ from qphead.backends.device.executor import Executor
 from qphead.backends.device.remote import IBMExecutor, ProviderExecutor
 from qphead.backends.device.simulated import SimulatedExecutor
 
-Device = str | BackendV2
+Device: TypeAlias = str | BackendV2
 
 _FAKES = {
     each.backend_name: each
     for each in vars(fake_provider).values()
-    if isinstance(each, type) and issubclass(each, FakeBackendV2)
+    if hasattr(each, "backend_name")
 }
 
 

@@ -8,6 +8,7 @@ import networkx as nx
 from torch import Tensor
 
 from qphead.backends.device.chip import chip_graph
+from qphead.backends.device.damping import damping
 from qphead.backends.device.jobs import dispatcher_of
 from qphead.backends.device.tiling import Tile
 from qphead.backends.layers import LayerLike, layer_rows
@@ -19,6 +20,8 @@ class Plan:
     """The cost of one forward pass. With several settings, gates and tiles are the first one's.
 
     Attributes:
+        signal: The share of an output's size that is expected to survive the noise. Correction
+            divides by it, and so magnifies the shot noise.
         heads: The head circuits to run: samples times heads.
         settings: The groups of commuting terms, each of which is a circuit of its own.
         heads_per_circuit: How many heads the chip holds side by side.
@@ -35,6 +38,7 @@ class Plan:
     two_qubit_gate: str | None
     two_qubit_gates_per_head: int
     depth: int
+    signal: float
     heads: int
     settings: int
     heads_per_circuit: int
@@ -80,13 +84,14 @@ def plan(layer: LayerLike, x: Tensor | None = None) -> Plan:
     executor, first = dispatcher.executor, experiments[0].data
     coupling = [each.name for each in first.circuits[0] if len(each.qubits) == 2]
     circuits = sum(pub.rounds for each in experiments for pub in each.pubs)
-    coordinates = executor.configured("coords")
+    chip, coordinates = chip_graph(executor.backend.target), executor.configured("coords")
     return Plan(
         backend=executor.address.name,
         num_qubits=executor.backend.num_qubits,
         two_qubit_gate=coupling[0] if coupling else None,
         two_qubit_gates_per_head=len(coupling),
         depth=first.circuits[0].depth(),
+        signal=float(damping(dispatcher.placements[0], chip)[: len(first.tiles)].mean()),
         heads=len(angles),
         settings=len(experiments),
         heads_per_circuit=len(dispatcher.placements[0].tiles),
@@ -97,6 +102,6 @@ def plan(layer: LayerLike, x: Tensor | None = None) -> Plan:
         jobs=len(jobs),
         qpu_seconds=sum(job.estimated_seconds for job in jobs),
         tiles=first.tiles,
-        chip=chip_graph(executor.backend.target),
+        chip=chip,
         coordinates=coordinates if len(coordinates or ()) == executor.backend.num_qubits else None,
     )

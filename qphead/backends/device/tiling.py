@@ -13,9 +13,10 @@ from qphead.backends.device.chip import placed_operations
 
 Tile = tuple[int, ...]
 
-# The most error that a qubit's readout or gates may have. The second bound is for devices on
-# which the first leaves no room.
-_TOLERANCES = (0.05, 0.5)
+# The most error of a good qubit or coupler, and of one that works at all.
+_GOOD, _WORKING = 0.05, 0.5
+# On a device whose readout is poor throughout, "good" is within this factor of the median.
+_GOOD_TO_MEDIAN = 3.0
 # A line is used if its summed error is at most this many times that of the median line.
 _WORST_TO_MEDIAN = 2.0
 # Partial lines kept for each last qubit: on a heavy-hex lattice, all of length up to four.
@@ -24,7 +25,8 @@ _BEAM = 8
 
 def usable_parts(chip: nx.Graph) -> Iterator[nx.Graph]:
     """Yield the good qubits and couplers, then all that work at all."""
-    for bound in _TOLERANCES:
+    typical = np.median([error for _, error in chip.nodes(data="readout")])
+    for bound in (np.clip(_GOOD_TO_MEDIAN * typical, _GOOD, _WORKING), _WORKING):
         part = chip.copy()
         part.remove_edges_from([(u, v) for u, v, e in chip.edges(data="error") if e > bound])
         part.remove_nodes_from([q for q, e in chip.nodes(data=True) if max(e.values()) > bound])

@@ -23,9 +23,11 @@ from qphead.backends.device.mitigation import Estimates, decode
 from qphead.backends.device.records import Attempt, Manifest
 from qphead.backends.device.workload import Experiment
 
-# A submission that was cut off may still be on its way. Only if its tag is unknown to the
-# service this long after it began is it taken never to have arrived.
-GRACE_SECONDS = 120.0
+# A submission that was cut off may still be on its way. It is taken never to have arrived once
+# its tag has been looked for in vain for the grace period, or at once if it is long past. The
+# period does not run from the attempt's start, since preparing and uploading can take minutes.
+GRACE_SECONDS = 30.0
+LONG_PAST_SECONDS = 3600.0
 POLL_SECONDS = 2.0
 
 State = Literal["unsent", "unconfirmed", "queued", "running", "finished", "collected", "failed"]
@@ -57,6 +59,7 @@ class Tracker:
     ) -> None:
         self.folder, self._permission, self._device = folder, permission, device
         self._charged: set[int] = set()
+        self._first_missed: dict[str, float] = {}
 
     @cached_property
     def executor(self) -> Executor:
@@ -146,8 +149,10 @@ class Tracker:
             return JobStatus(state, job_id, reason)
         if not manifest.address.found_by_name:
             return JobStatus("failed", None, "It was cut off, and its provider cannot be asked.")
-        recent = time.time() - attempt.started < GRACE_SECONDS
-        return JobStatus("unconfirmed" if recent else "unsent")
+        now = time.time()
+        sought = now - self._first_missed.setdefault(attempt.tag, now)
+        doubtful = sought < GRACE_SECONDS and now - attempt.started < LONG_PAST_SECONDS
+        return JobStatus("unconfirmed" if doubtful else "unsent")
 
     def _refresh(self) -> tuple[Manifest, list[JobStatus]]:
         """Read the folder under its lock, and record the ids and failures that have turned up."""

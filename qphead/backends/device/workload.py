@@ -1,6 +1,7 @@
 """Everything that one submission runs: the users' circuits, and those that calibrate them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from qiskit.transpiler import Target
 from qphead.backends.aer import exact_terms
 from qphead.backends.device.placement import Placement, translate
 from qphead.backends.device.tiling import Tile
-from qphead.backends.templates import Template
+from qphead.backends.templates import Setting, Template
 from qphead.backends.templates.preparation import preparation_angles
 
 REGISTER = "bits"
@@ -20,6 +21,8 @@ REGISTER = "bits"
 MAX_RESCALED_QUBITS = 16
 # Reference rounds are an eighth of the data's, within these bounds.
 _REFERENCE_ROUNDS = (8, 16)
+# References are picked from many candidates, or from fewer where each is slow to simulate.
+_REFERENCES, _MOST_CANDIDATES, _AMPLITUDE_UPDATES = 32, 1024, 2**24
 
 
 @dataclass(frozen=True)
@@ -109,18 +112,30 @@ def build_experiment(
     )
 
     rescaling &= template.head.num_qubits <= MAX_RESCALED_QUBITS
-    shape = (effort if rescaling else 0, len(tiles))
-    drawn = _random_angles(template, shape[0] * shape[1], angles.shape[1])
-    exact = exact_terms(setting, drawn).reshape(*shape, len(setting.masks))
-    reference = Pub(circuits, tiles, drawn.reshape(*shape, angles.shape[1]))
-    return Experiment(data, readout, reference, exact, setting.masks, setting.coefficients)
+    drawn, exact = np.zeros((0, angles.shape[1])), np.zeros((0, len(setting.masks)))
+    if rescaling:
+        drawn, exact = _references(template, setting, angles.shape[1])
+    # Each tile gets its own run of the references, so that their misfits average out.
+    steps = np.arange(effort if rescaling else 0)
+    chosen = (steps[:, None] + effort * np.arange(len(tiles))) % _REFERENCES
+    reference = Pub(circuits, tiles, drawn[chosen])
+    return Experiment(data, readout, reference, exact[chosen], setting.masks, setting.coefficients)
 
 
-def _random_angles(template: Template, rows: int, width: int) -> np.ndarray:
+@lru_cache(maxsize=64)
+def _references(template: Template, setting: Setting, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the angles and exact terms of random circuits, chosen for their large values.
+
+    Most random states give terms near zero, from which no scale could be learned.
+    """
     rng = np.random.default_rng(0)
-    angles = rng.uniform(0, 2 * np.pi, (rows, width))
-    if template.head.loads_amplitudes and rows:
-        features = torch.from_numpy(rng.normal(size=(rows, template.head.num_features)))
+    affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> template.head.num_qubits
+    count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES)
+    angles = rng.uniform(0, 2 * np.pi, (count, width))
+    if template.head.loads_amplitudes:
+        features = torch.from_numpy(rng.normal(size=(count, template.head.num_features)))
         prepared = preparation_angles(template.states(features)[0])
         angles[:, : prepared.shape[1]] = prepared
-    return angles
+    exact = exact_terms(setting, angles)
+    best = np.sort(np.argsort(-np.linalg.norm(exact, axis=1))[:_REFERENCES])
+    return angles[best], exact[best]

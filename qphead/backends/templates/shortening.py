@@ -16,7 +16,7 @@ MAX_MEASURED_QUBITS = 64
 _Gates = list[tuple[Operation, list[int]]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
     """The circuit for one group of commuting terms, and how its bits give the outputs.
 

@@ -209,7 +209,7 @@ def _confirmation(yes: bool) -> "Confirm":
 
 def _number(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:,.1f}"
+        return f"{value:,.2f}"
     return f"{value:,}" if isinstance(value, int) else str(value or "unknown")
 
 

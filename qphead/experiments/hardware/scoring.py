@@ -48,7 +48,7 @@ class AnswerKey:
 
     @classmethod
     def read(cls, folder: JobFolder) -> "AnswerKey":
-        return cls(**read_json(folder.path / f"{_STEM}.json"), **folder.read_arrays(_STEM))
+        return cls(**read_json(folder.path / f"{_STEM}.json") | folder.read_arrays(_STEM))
 
     def guesses(self, outputs: np.ndarray) -> np.ndarray:
         """Return each pair's real predicate with the largest logit, given the circuits' outputs."""

@@ -128,6 +128,6 @@ def test_mistakes(call, message):
 def test_an_exact_layer_imports_no_device_code():
     script = (
         "import sys, qphead; qphead.QuantumLayer(); "
-        "sys.exit(str({'qiskit_ibm_runtime', 'qiskit_aer', 'matplotlib'} & set(sys.modules) or '') or 0)"
+        "assert {'qiskit_ibm_runtime', 'qiskit_aer', 'matplotlib'}.isdisjoint(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

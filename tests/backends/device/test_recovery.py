@@ -121,6 +121,9 @@ def test_a_job_that_is_listed_late_is_not_sent_again(service, tmp_path, monkeypa
         with pytest.raises(Killed):
             submit(on_device(), X, out=tmp_path)
     monkeypatch.setattr(tracking, "GRACE_SECONDS", 60)
+    manifest = JobFolder(tmp_path).manifest()
+    manifest.jobs[0].attempts[0].started -= 300  # the upload was slow
+    JobFolder(tmp_path).save_manifest(manifest)
     service.unlisted = True
     assert states(tmp_path) == ["unconfirmed", "unsent"]
     monkeypatch.setattr(tracking.time, "sleep", lambda _: setattr(service, "unlisted", False))

@@ -1,6 +1,8 @@
 """Simulated devices against the exact backend, and against Aer's own model of the whole chip."""
 
 import copy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +77,8 @@ def test_mitigation_and_the_noise_aware_model_on_fez(tmp_path):
     result = collect(submit(exact.with_backend("fake_fez", shots=20_000), x, out=tmp_path))
     assert rmse(result.values, exact(x)) < 0.012 < 0.02 < rmse(result.raw, exact(x))
     assert 0.9 < rmse(result.values, exact(x)) / result.errors.mean() < 1.4
+    slope = (result.raw * exact(x)).sum() / exact(x).square().sum()
+    assert plan(exact.with_backend("fake_fez"), x).signal == pytest.approx(slope.item(), abs=0.02)
     model = exact.with_backend(NoiseAwareBackend("fake_fez", shots=None))
     assert rmse(result.raw, model(x)) < 0.01
 
@@ -115,3 +119,13 @@ def test_a_seed_fixes_a_stream_of_fresh_samples():
     assert first.dtype == torch.float64
     assert torch.equal(first, twin(x))
     assert not np.allclose(first.detach(), layer(x).detach())
+
+
+@pytest.mark.parametrize("collected", [True, False])
+def test_a_folder_of_format_1_still_opens(collected, tmp_path):
+    """It holds ``QuantumLayer(2, 1, 1, seed=0)`` on fake_manila at 20,000 shots."""
+    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "job")
+    if not collected:
+        (folder / "job-counts-0.safetensors").unlink()
+    exact = QuantumLayer(2, 1, 1, seed=0)(torch.tensor([[1.0, 2, -3, 4], [0, 1, 0, 0]]))
+    torch.testing.assert_close(collect(folder).values, exact.detach(), atol=0.03, rtol=0)

@@ -13,6 +13,7 @@ from .models import TCAR as TCAR
 from .models import BiTreeLSTM as BiTreeLSTM
 from .models import FrequencyTable as FrequencyTable
 from .models import Transformer as Transformer
+from .named_graph import NamedGraph as NamedGraph
 from .suppression import relational_nms as relational_nms
 from .triplets.calibration import TripletCalibration as TripletCalibration
 from .triplets.plausibility import fit_triplet_plausibility as fit_triplet_plausibility

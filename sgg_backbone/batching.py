@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sgg_backbone.arrays import offsets_of, ranges
 from sgg_backbone.data import Scenes
+from sgg_backbone.features.pooling import union_features
 from sgg_backbone.trees import spanning_trees
 
 # Real data has boxes with no width or height; geometry divides by both.
@@ -72,13 +73,17 @@ def normalise_boxes(boxes: NDArray[np.floating], offsets: NDArray[np.int64]) -> 
 
 
 class Batcher:
-    """Cuts batches from ``scenes``. Box frames and trees are worked out once, here."""
+    """Cuts batches from ``scenes``. Box frames and trees are worked out once, here.
 
-    def __init__(self, scenes: Scenes) -> None:
-        self.scenes = scenes
+    With ``unions``, each pair also gets its union box's features, where the scenes have maps.
+    """
+
+    def __init__(self, scenes: Scenes, unions: bool = False) -> None:
+        self.scenes, self._unions = scenes, unions and scenes.maps is not None
         self._box_counts = scenes.box_counts
         self._relation_counts = scenes.relation_counts
-        self._boxes = normalise_boxes(scenes.boxes, scenes.box_offsets)
+        # Placeholders all become one box, which tells a model nothing.
+        self._boxes = normalise_boxes(scenes.boxes * scenes.has_boxes, scenes.box_offsets)
         self._parents, self._depths = spanning_trees(self._boxes, scenes.box_offsets)
 
     def all_pairs(self, images: NDArray[np.int64]) -> Batch:
@@ -142,6 +147,8 @@ class Batcher:
         scenes, counts = self.scenes, self._box_counts[images]
         rows, offsets = ranges(scenes.box_offsets[images], counts), offsets_of(counts)
         features = None if scenes.features is None else torch.as_tensor(scenes.features[rows])
+        pairs = np.column_stack(np.divmod(keys, len(rows)))
+        starts = np.searchsorted(keys, offsets * len(rows))
         return Batch(
             boxes=torch.as_tensor(self._boxes[rows]),
             labels=torch.as_tensor(scenes.labels[rows]),
@@ -149,8 +156,9 @@ class Batcher:
             box_offsets=torch.as_tensor(offsets),
             parents=torch.as_tensor(self._parents[rows] - rows + np.arange(len(rows))),
             depths=torch.as_tensor(self._depths[rows]),
-            pairs=torch.as_tensor(np.column_stack(np.divmod(keys, len(rows)))),
-            pair_offsets=torch.as_tensor(np.searchsorted(keys, offsets * len(rows))),
+            pairs=torch.as_tensor(pairs),
+            pair_offsets=torch.as_tensor(starts),
             target_rows=torch.as_tensor(target_rows),
             targets=torch.as_tensor(targets),
+            union_features=union_features(scenes, images, pairs, starts) if self._unions else None,
         )

@@ -21,6 +21,9 @@ PAIRS_AT_ONCE = 2048
 @torch.no_grad()
 def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
     """Yield a prediction for each image, with every ordered pair and its logits as scores."""
+    sureness = scenes.label_scores
+    if sureness is None:
+        sureness = np.ones(len(scenes.boxes), np.float32)
     for images, batch, context in _encoded(model, scenes):
         parts = (
             slice(i, i + PAIRS_AT_ONCE) for i in range(0, len(batch.pairs) or 1, PAIRS_AT_ONCE)
@@ -39,7 +42,7 @@ def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
             yield Prediction(
                 boxes=scenes.boxes[boxes],
                 labels=scenes.labels[boxes],
-                label_scores=np.ones_like(scenes.boxes[boxes, 0]),
+                label_scores=sureness[boxes],
                 pairs=pairs[rows] - first_boxes[place],
                 predicate_scores=logits[rows],
             )
@@ -97,7 +100,7 @@ def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batc
         return
     model.eval()
     device = next(chain(model.parameters(), model.buffers())).device
-    batcher = Batcher(scenes)
+    batcher = Batcher(scenes, unions=model.union_features > 0)
     groups = np.cumsum(scenes.box_counts**2) // PAIRS_AT_ONCE
     for images in np.split(np.arange(len(scenes)), np.flatnonzero(np.diff(groups)) + 1):
         batch = batcher.all_pairs(images).to(device)

@@ -19,6 +19,9 @@ class TrainingStatistics:
         num_predicates: Predicates, without background.
         visual_features: The width of a box's visual features; 0 for none.
         triplet_counts: Rows of subject class, predicate, object class, count.
+        union_features: The width of a union box's visual features; 0 for none.
+        has_boxes: False if the data had no boxes, so that the model knows no geometry.
+        extractor_signature: Tells the weights that made the features from any others.
     """
 
     images: int
@@ -26,13 +29,18 @@ class TrainingStatistics:
     num_predicates: int
     visual_features: int
     triplet_counts: np.ndarray
+    union_features: int = 0
+    has_boxes: bool = True
+    extractor_signature: list[float] | None = None
 
     def __post_init__(self) -> None:
         counts = as_integers(self.triplet_counts, "triplet_counts", (None, 4))
         vars(self).update(triplet_counts=counts)
 
     @classmethod
-    def count(cls, scenes: Scenes, vocabulary: Vocabulary) -> Self:
+    def count(
+        cls, scenes: Scenes, vocabulary: Vocabulary, extractor_signature: list[float] | None = None
+    ) -> Self:
         """Return the statistics of ``scenes``."""
         return cls(
             images=len(scenes),
@@ -40,6 +48,9 @@ class TrainingStatistics:
             num_predicates=vocabulary.num_predicates,
             visual_features=0 if scenes.features is None else scenes.features.shape[1],
             triplet_counts=scenes.triplet_counts(),
+            union_features=0 if scenes.maps is None else scenes.maps.shape[-1],
+            has_boxes=scenes.has_boxes,
+            extractor_signature=extractor_signature,
         )
 
     @property

@@ -85,7 +85,7 @@ class Trainer:
         self._images = _learnable_images(scenes)
         self.model, self.recipe, self.seed = model.to(device), recipe, seed
         self._device = torch.device(device)
-        self._batcher = Batcher(scenes)
+        self._batcher = Batcher(scenes, unions=model.union_features > 0)
         self._class_weights = class_weights(
             np.bincount(scenes.relations[:, 2], minlength=num_predicates + 1),
             max_ratio=recipe.max_weight_ratio if recipe.loss == "weighted" else 1,

@@ -1,7 +1,7 @@
 """Showing a training run's progress on standard error."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from rich.progress import MofNCompleteColumn, Progress
@@ -24,10 +24,13 @@ def describe(validation: "Validation") -> str:
 def training_progress() -> Iterator["Observer"]:
     """Yield an observer that moves a bar in a terminal, and prints a line for each validation."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("Training", total=None)
+    bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
+    task = bar.add_task("Training", total=None, start=False)
+    with ExitStack() as stack:
 
         def observe(step: int, history: "History") -> None:
+            if not bar.tasks[0].started:  # Until now, feature extraction had a bar of its own.
+                stack.enter_context(bar).start_task(task)
             bar.update(task, completed=step, total=history.total_steps)
             if history.validations and history.validations[-1].step == step:
                 err.print(describe(history.validations[-1]), soft_wrap=True)

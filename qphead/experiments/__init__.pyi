@@ -1,6 +1,8 @@
 from .config import Config, configure
 from .demonstration import demo
 from .evaluation import evaluate
+from .observing import store_features
+from .predicting import predict_files
 from .presets import PRESETS
 from .run_folder import RunFolder
 from .trained import TrainedModel, load
@@ -15,5 +17,7 @@ __all__ = [
     "demo",
     "evaluate",
     "load",
+    "predict_files",
+    "store_features",
     "train",
 ]

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from qphead.experiments.calibration import CalibrationConfig
 from qphead.experiments.heads import HeadConfig, QuantumHeadConfig
@@ -16,6 +16,8 @@ from qphead.experiments.history import Goal
 from qphead.experiments.models import CFENConfig, ModelConfig
 from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS, Settings
 from qphead.experiments.section import Section
+from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.graphs import MAX_BOXES
 from sgg_backbone.training import Recipe
 
 _DEFAULT_NAMES = {"model": {"name": "cfen"}, "head": {"name": "quantum"}}
@@ -25,6 +27,10 @@ class Config(Section):
     """All that decides a run, but for its data.
 
     Attributes:
+        task: What is given: boxes and labels (PredCls), boxes (SGCls) or the photo alone (SGDet).
+        features: The extractor of visual features. SGCls and SGDet get the default if need be.
+        detector: For SGDet, a detector or a JSON file of detections; None for the default.
+        max_detections: How many of a detector's boxes an image keeps.
         seed: For the first weights, the order of images, background pairs and dropout.
         balance: The weight of mean recall against recall in the scores; "auto" picks it on
             validation. See `sgg_backbone.scoring.predicate_scores`.
@@ -35,7 +41,10 @@ class Config(Section):
         start_from: A run whose weights are the first ones, to fine-tune it.
     """
 
-    task: Literal["predcls"] = "predcls"
+    task: Literal["predcls", "sgcls", "sgdet"] = "predcls"
+    features: str | None = None
+    detector: str | None = None
+    max_detections: int = Field(default=32, gt=1, le=MAX_BOXES // 2)
     seed: int = Field(default=0, ge=0, lt=2**63)
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     select_by: Goal = "mR"
@@ -46,6 +55,17 @@ class Config(Section):
     head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
     calibration: CalibrationConfig = CalibrationConfig()
     training: Recipe = Recipe()
+
+    @field_validator("features", "detector", mode="before")
+    @classmethod
+    def _one_spelling(cls, name: Any, info: ValidationInfo) -> Any:
+        if not isinstance(name, str | Path):
+            return name
+        if str(name).strip().lower() == "none":
+            return None
+        if info.field_name == "detector" and info.data.get("task", "sgdet") != "sgdet":
+            raise ValueError("is for SGDet. Add --task sgdet, or leave it out.")
+        return str(NetworkName.parse(name))
 
 
 def configure(

@@ -5,28 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from qphead.experiments.observing import as_dataset
 from qphead.experiments.trained import TrainedModel, load
-from sgg_backbone.data import Dataset, Scenes, load_dataset
-from sgg_backbone.errors import DataError, located
+from sgg_backbone.data import Dataset, Scenes
+from sgg_backbone.errors import located
 from sgg_backbone.inference import predict_logits
 from sgg_backbone.scoring import measure
 from sgg_backbone.triplets.lists import read_triplets
 
 
-def as_dataset(data: Dataset | str | Path) -> Dataset:
-    """Return a data set, reading it if given its path."""
-    return data if isinstance(data, Dataset) else load_dataset(data)
-
-
 def split_for(model: TrainedModel, data: Dataset | str | Path, split: str) -> Scenes:
-    """Return a split as training cut it, numbered in the model's vocabulary."""
-    dataset = as_dataset(data).with_vocabulary(model.vocabulary)
-    if split in ("train", "val") and "train" in dataset.splits:
-        dataset = dataset.with_validation()
-    scenes = dataset.split(split)
-    if not len(scenes.relations):
-        raise DataError(f"The {split} split of {dataset.source} has no relations to score.")
-    return scenes
+    """Return a split's annotations as the model takes them; see `TrainedModel.observe`."""
+    return model.observe(data, split).annotated
 
 
 def evaluate(
@@ -66,9 +56,10 @@ def evaluate(
         raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
     dataset = as_dataset(data)
     listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
-    scenes = split_for(model, dataset, split)
+    observed = model.observe(dataset, split)
+    scenes = observed.annotated
     with located(dataset.source):
-        predictions = predict_logits(model.backbone, scenes)
+        predictions = predict_logits(model.backbone, observed.as_seen(model.labeller))
         (evaluator,) = measure(
             predictions,
             scenes,

@@ -17,8 +17,10 @@ from qphead.experiments.config import Config
 from qphead.experiments.history import History
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.errors import DataError
+from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.files import atomic_write, read_json
 from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.training import seeded
 
 FORMAT_VERSION = 1
 
@@ -34,6 +36,7 @@ class RunFolder:
         self.vocabulary_file = self.path / "vocabulary.json"
         self.statistics_file = self.path / "statistics.json"
         self.plausible_file = self.path / "plausible.safetensors"
+        self.labeller_file = self.path / "labeller.safetensors"
         self.history_file = self.path / "history.json"
         self.weights_file = self.path / "weights.safetensors"
         self.resume_file = self.path / "resume.safetensors"
@@ -93,6 +96,11 @@ class RunFolder:
         """Store the packed mask of plausible triplets."""
         write_tensors(self.plausible_file, {"plausible": packed}, {})
 
+    def write_labeller(self, labeller: Labeller) -> None:
+        """Store the network that labels boxes."""
+        notes = {key: getattr(labeller, key) for key in ("visual_features", "detector_classes")}
+        write_tensors(self.labeller_file, labeller.state_dict(), notes)
+
     def write_history(self, history: History) -> None:
         """Store the validations so far."""
         _write_json(self.history_file, history.model_dump(), indent=2)
@@ -120,6 +128,16 @@ class RunFolder:
         tensors, _ = read_tensors(self.plausible_file)
         with _damage(self.plausible_file):
             return tensors["plausible"]
+
+    def labeller(self) -> Labeller:
+        """Return the network that labels boxes, ready to use."""
+        if not self.labeller_file.exists():
+            raise DataError(f"{self.labeller_file} is missing. Copy the run again.")
+        (weights, notes), vocabulary = read_tensors(self.labeller_file), self.vocabulary()
+        with _damage(self.labeller_file), seeded(0):
+            labeller = Labeller(vocabulary, notes["visual_features"], notes["detector_classes"])
+            labeller.load_state_dict(weights)
+        return labeller.eval()
 
     def history(self) -> History:
         """Return the validations so far."""
@@ -168,6 +186,6 @@ def _read(path: Path, parse: Callable[[Any], T]) -> T:
 def _damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, KeyError, SafetensorError) as error:
+    except (ValueError, TypeError, KeyError, RuntimeError, SafetensorError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DataError(f"{path} is damaged or cut off: {cause}. Copy the run again.") from None

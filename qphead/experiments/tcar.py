@@ -17,7 +17,7 @@ class TCARConfig(Section):
     Attributes:
         context: If false, the baseline of the paper's Table 4, which fuses two objects' own
             features: no Transformer layers, and nothing about the pair.
-        union_features: The width of the union boxes' features; 0 for none.
+        union_features: Read the union boxes' features, where the run has an extractor.
         block_dropout: Within the Transformers.
     """
 
@@ -29,7 +29,7 @@ class TCARConfig(Section):
     entity_layers: int = Field(default=4, ge=0)
     relation_layers: int = Field(default=2, ge=0)
     spatial: Spatial = "extended"
-    union_features: int = Field(default=0, ge=0)
+    union_features: bool = True
     label_embeddings: bool | None = None
     dropout: float = Field(default=0.2, ge=0, lt=1)
     block_dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -44,7 +44,7 @@ class TCARConfig(Section):
             head.build(self.width, statistics.num_predicates + 1),
             statistics.num_classes + 1,
             visual_features=statistics.visual_features,
-            union_features=self.union_features if self.context else 0,
+            union_features=statistics.union_features if self.union_features and self.context else 0,
             label_embeddings=self.label_embeddings,
             spatial=self.spatial if self.context else "none",
             dropout=self.dropout,

@@ -1,7 +1,7 @@
 """A trained model, loaded from its run folder alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qphead.experiments import single_image
 from qphead.experiments.config import Config, configure
 from qphead.experiments.devices import choose_device
+from qphead.experiments.observing import Observation, as_dataset, observe, vision_for
 from qphead.experiments.run_folder import RunFolder, read_tensors
 from sgg_backbone.arrays import refuse
-from sgg_backbone.data import Scenes, Vocabulary
-from sgg_backbone.data.vocabulary import index_of, name_key
+from sgg_backbone.data import Dataset, Scenes, Vocabulary
 from sgg_backbone.errors import DataError
-from sgg_backbone.graphs import Prediction, SceneGraph
+from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.features.vision import Vision
+from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference import head_inputs, pair_classes, predict_logits
 from sgg_backbone.models import Backbone
+from sgg_backbone.named_graph import NamedGraph
 from sgg_backbone.scoring import predicate_scores, with_scores
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
@@ -32,6 +36,8 @@ class TrainedModel:
         backbone: The torch module, in evaluation mode.
         balance: How far scores favour rare predicates, as set or as chosen on validation.
         step: The training step that the weights are from.
+        vision: The extractor and the detector, which load on first use.
+        labeller: For SGCls and SGDet, what labels the boxes.
     """
 
     backbone: Backbone
@@ -40,6 +46,8 @@ class TrainedModel:
     statistics: TrainingStatistics
     balance: float
     step: int
+    vision: Vision
+    labeller: Labeller | None = None
 
     @property
     def head(self) -> nn.Module:
@@ -47,23 +55,52 @@ class TrainedModel:
         return self.backbone.head
 
     def predict(
-        self, image: Any = None, boxes: Any = None, labels: Any = None, *, features: Any = None
+        self,
+        image: Any = None,
+        boxes: Any = None,
+        labels: Any = None,
+        *,
+        scores: Any = None,
+        features: Any = None,
+        min_score: float = single_image.MIN_DETECTION_SCORE,
     ) -> Prediction:
         """Return the scene graph of one image: every ordered pair, with probabilities.
 
         Args:
-            image: The photo. A model that was trained on labels and boxes does not look at it.
-            boxes: ``[n, 4]`` rows of (x1, y1, x2, y2).
-            labels: Each box's class, by name or by its index in the vocabulary.
-            features: ``[n, width]``, for a model that was trained on visual features.
+            image: A path, a Pillow image or an array. With no ``boxes``, it is turned upright by
+                its EXIF tag, and the detector finds them.
+            boxes: ``[n, 4]`` rows of (x1, y1, x2, y2), in the photo's raw pixels.
+            labels: Each box's class, by name or by its index in the vocabulary. An SGCls or SGDet
+                run predicts them if they are left out.
+            scores: How sure each given box is; by default 1.
+            features: ``[n, width]``, for a run whose training data came with features.
+            min_score: The detector's least score of a box.
         """
-        if boxes is None or labels is None:
-            raise ValueError(
-                "This model classifies the predicates of given objects (PredCls), so it needs "
-                f"both boxes and labels{'' if image is None else ', not a photo alone'}."
-            )
-        graph = SceneGraph(boxes, self._as_indices(labels), np.empty((0, 3)))
-        return next(self.predict_scenes(Scenes.from_graphs([graph], features=features)))
+        given = {"photo": image, "boxes": boxes, "labels": labels, "features": features}
+        single_image.require_enough(self, **{key: v is not None for key, v in given.items()})
+        if boxes is None:
+            scene = single_image.detected_scene(self, image, min_score)
+        else:
+            scene = single_image.given_scene(self, image, boxes, labels, scores, features)
+        return next(self.predict_scenes(scene))
+
+    def named(self, prediction: Prediction, top_k: int = 10) -> NamedGraph:
+        """Return a prediction's best triplets in words, for JSON, networkx or a picture."""
+        return NamedGraph(prediction, self.vocabulary, self.statistics.triplet_counts[:, :3], top_k)
+
+    def observe(self, data: Dataset | str | Path, split: str) -> Observation:
+        """Return a split as training cut it, in this vocabulary, with the features that it needs.
+
+        A store of features or detections that is missing is built.
+        """
+        dataset = as_dataset(data).with_vocabulary(self.vocabulary)
+        if split in ("train", "val") and "train" in dataset.splits:
+            dataset = dataset.with_validation()
+        scenes = self._with_known_geometry(dataset.split(split))
+        if not len(scenes.relations):
+            raise DataError(f"The {split} split of {dataset.source} has no relations to score.")
+        dataset = replace(dataset, splits={split: scenes})
+        return observe(self.vision, self.config, dataset, split)[0]
 
     def predict_scenes(self, scenes: Scenes) -> Iterator[Prediction]:
         """Yield the scene graph of each image, whose labels follow the run's vocabulary."""
@@ -77,7 +114,7 @@ class TrainedModel:
         )
         return (
             with_scores(raw, counts, self.balance, self.config.relational_nms)
-            for raw in predict_logits(self.backbone, scenes)
+            for raw in predict_logits(self.backbone, self._with_known_geometry(scenes))
         )
 
     def head_inputs(self, scenes: Scenes, pairs: Any) -> Tensor:
@@ -87,7 +124,7 @@ class TrainedModel:
             scenes: Images whose labels follow the run's vocabulary.
             pairs: Rows of image, subject box, object box.
         """
-        return head_inputs(self.backbone, scenes, pairs)
+        return head_inputs(self.backbone, self._with_known_geometry(scenes), pairs)
 
     def logits(self, head_outputs: Tensor, scenes: Scenes, pairs: Any) -> Tensor:
         """Turn the head's outputs ``(branches, pairs, classes)`` into the logits that are ranked.
@@ -102,14 +139,13 @@ class TrainedModel:
         logits = self.logits(head_outputs, scenes, pairs).numpy(force=True)
         return predicate_scores(logits, self.statistics.predicate_counts, self.balance)
 
-    def _as_indices(self, labels: Any) -> Any:
-        if not np.iterable(labels) or not any(isinstance(label, str) for label in labels):
-            return labels
-        index = index_of(self.vocabulary.classes)
-        for label in labels:
-            if isinstance(label, str) and name_key(label) not in index:
-                raise DataError(f"The run has no class {label!r}. See `model.vocabulary.classes`.")
-        return [index[name_key(label)] if isinstance(label, str) else label for label in labels]
+    def _with_known_geometry(self, scenes: Scenes) -> Scenes:
+        """Hide boxes from a model that never saw any, and refuse to leave them out for another."""
+        if scenes.has_boxes == self.statistics.has_boxes:
+            return scenes
+        if not scenes.has_boxes:
+            raise DataError("This run reads boxes, but the data has none. Train on this data.")
+        return replace(scenes, has_boxes=False)
 
 
 def build_backbone(
@@ -131,6 +167,8 @@ def load(
     step: int | None = None,
     device: str | torch.device = "cpu",
     bonus: float | None = None,
+    features: str | Path | None = None,
+    detector: str | Path | None = None,
 ) -> TrainedModel:
     """Load a run folder. Nothing is unpickled, and the training data is not needed.
 
@@ -139,6 +177,8 @@ def load(
         step: The checkpoint to load. By default, the one that was best on validation.
         device: "cpu", "cuda", "cuda:N" or "auto".
         bonus: What a calibrated model adds to unseen triplets' logits, in place of the run's.
+        features: Where the run's extractor is now, if it has moved. Other weights are refused.
+        detector: A detector, or a JSON file of detections, in place of the run's.
     """
     folder = RunFolder(run)
     config = folder.config()
@@ -146,6 +186,10 @@ def load(
         if not config.calibration.enabled:
             raise ValueError(f"bonus is for a run with triplet calibration, which {run} lacks.")
         config = configure({"calibration.bonus": bonus}, base=config)
+    if features and not config.features:
+        raise ValueError(f"{run} was trained with no extractor, so it cannot use {features}.")
+    networks = {"features": features, "detector": detector}
+    config = config.model_copy(update={key: str(name) for key, name in networks.items() if name})
     file = folder.weights_file if step is None else folder.checkpoint_file(step)
     if not file.exists():
         if not folder.history_file.exists():
@@ -166,5 +210,14 @@ def load(
         backbone.load_state_dict(weights)
     except RuntimeError as error:
         raise DataError(f"{file} does not fit the settings in {folder.run_file}: {error}") from None
-    backbone.to(choose_device(device)).eval()
-    return TrainedModel(backbone, config, vocabulary, statistics, notes["balance"], notes["step"])
+    device = choose_device(device)
+    return TrainedModel(
+        backbone.to(device).eval(),
+        config,
+        vocabulary,
+        statistics,
+        notes["balance"],
+        notes["step"],
+        vision_for(config, device, statistics.extractor_signature),
+        None if config.task == "predcls" else folder.labeller(),
+    )

@@ -15,8 +15,8 @@ from qphead.experiments.calibration import Notify
 from qphead.experiments.config import Config, flatten
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
-from qphead.experiments.evaluation import as_dataset
 from qphead.experiments.history import History, Validation, contenders
+from qphead.experiments.observing import prepare_training, training_data, with_networks
 from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
 from qphead.experiments.trained import build_backbone, load
 from qphead.head import QPHead
@@ -67,24 +67,23 @@ def train(
     config = config or (folder.config() if folder.started else Config())
 
     # All that can refuse the input comes before the folder is made.
-    dataset = as_dataset(data).with_validation()
-    statistics = TrainingStatistics.count(dataset.split("train"), dataset.vocabulary)
+    dataset = training_data(data)
+    config = with_networks(config, dataset)
     if resume and folder.started:
         _require_same_run(folder, config, dataset)
+    scenes, statistics, labeller, val, val_seen = prepare_training(config, dataset, device)
     if resume and folder.started and folder.plausible_file.exists():
         plausible: Tensor | None = folder.plausible()
     else:
         plausible = config.calibration.find_plausible(statistics, dataset.vocabulary, notify)
     trainer = Trainer(
         _first_model(config, statistics, dataset, plausible, notify),
-        dataset.split("train"),
+        scenes,
         config.training,
         num_predicates=statistics.num_predicates,
         seed=config.seed,
         device=device,
     )
-    val = dataset.split("val")
-    val = val.select(val.relation_counts > 0)
     history = History(
         total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
     )
@@ -99,6 +98,8 @@ def train(
             began -= history.validations[-1].seconds
         else:
             folder.write_data(dataset.vocabulary, statistics)
+            if labeller is not None:
+                folder.write_labeller(labeller)
             if plausible is not None:
                 folder.write_plausible(plausible)
 
@@ -109,7 +110,7 @@ def train(
                     losses.append(loss)
                     observer(trainer.step, history)
                 with seeded(config.seed):
-                    balance, metrics = _validate(trainer.model, val, statistics, config)
+                    balance, metrics = _validate(trainer.model, val_seen, val, statistics, config)
             except DivergedError as error:
                 kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
                 raise DivergedError(
@@ -143,10 +144,14 @@ def _first_model(
     model = build_backbone(config, statistics, plausible)
     if config.start_from is not None:
         source = load(config.start_from)
-        same = (source.config.model, source.config.head) == (config.model, config.head)
+        same = all(
+            getattr(source.config, key) == getattr(config, key)
+            for key in ("model", "head", "features")
+        )
         if not same or source.vocabulary != dataset.vocabulary:
             raise ValueError(
-                f"Fine-tuning {config.start_from} needs its own model, head and vocabulary. "
+                f"Fine-tuning {config.start_from} needs its own model, head, features and "
+                "vocabulary. "
                 "Leave their options out, and use data with the same classes and predicates."
             )
         model.load_state_dict(source.backbone.state_dict())
@@ -162,12 +167,12 @@ def _first_model(
 
 
 def _validate(
-    model: Backbone, scenes: Scenes, statistics: TrainingStatistics, config: Config
+    model: Backbone, seen: Scenes, scenes: Scenes, statistics: TrainingStatistics, config: Config
 ) -> tuple[float, dict[str, float]]:
     """Return a balance and its metrics: the usual one, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
     evaluators = measure(
-        predict_logits(model, scenes), scenes, statistics, balances, nms=config.relational_nms
+        predict_logits(model, seen), scenes, statistics, balances, nms=config.relational_nms
     )
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
     best = contenders(results.items(), len(scenes), config.select_by)

@@ -26,9 +26,11 @@ class Backbone(nn.Module, ABC):
         head: Maps ``(rows, features)`` to ``(rows, predicates + 1)``, each row by itself.
         calibration: If there is one, it gives the loss, and shifts the logits at inference.
         context_pairs: Pairs that each training image must bring beside those with a target.
+        union_features: The width of the union-box features that it reads; 0 for none.
     """
 
     context_pairs = 0
+    union_features = 0
 
     def __init__(self, head: nn.Module, calibration: TripletCalibration | None = None) -> None:
         super().__init__()

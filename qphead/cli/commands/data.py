@@ -1,14 +1,17 @@
-"""``qphead data``: inspect, convert and download data sets."""
+"""``qphead data``: inspect, convert and download data sets, and store their photos' features."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 app = typer.Typer()
-group = typer.Typer(help="Inspect, convert and download scene-graph data.", no_args_is_help=True)
+group = typer.Typer(
+    help="Inspect, convert, download and describe scene-graph data.", no_args_is_help=True
+)
 app.add_typer(group, name="data")
 
 DataPath = Annotated[Path, typer.Argument(help="A file or a folder, in any supported format.")]
@@ -63,6 +66,40 @@ def convert(
     if missing:
         err.print(f"{len(missing)} photos are missing or broken, such as {missing[:10]}.")
     _report(data.inspect_dataset(data.load_dataset(folder), 0) | {"missing": missing}, as_json)
+
+
+@group.command()
+def features(
+    path: DataPath,
+    extractor: Annotated[
+        str, typer.Option("--features", "--extractor", help=EXTRACTORS)
+    ] = "dinov2",
+    task: Annotated[
+        str | None,
+        typer.Option(help="sgdet also stores detections; the other tasks share a store."),
+    ] = None,
+    detector: Annotated[str | None, typer.Option(help=f"Implies sgdet. {DETECTORS}")] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Store the visual features of a data set's boxes under $QPHEAD_CACHE. Run again to resume."""
+    from qphead import experiments
+
+    task = task or ("sgdet" if detector else "predcls")
+    config = experiments.configure({"task": task, "features": extractor, "detector": detector})
+    result = experiments.store_features(path, config, device)
+    if as_json:
+        print_json(result)
+        return
+    rows = ([name, *(f"{n:,}" for n in row.values())] for name, row in result["splits"].items())
+    print_table(["Split", "Images", "Boxes", "Detections"], rows)
+    out.print(
+        f"{result['width']} features a box from {result['features']}, "
+        f"{result['bytes'] / 1e6:,.1f} MB in:",
+        *result["stores"],
+        sep="\n  ",
+        soft_wrap=True,
+    )
 
 
 @group.command()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from qphead.cli.options import DETECTORS, DeviceOption, MovedExtractor
 from qphead.cli.output import JsonFlag, out, print_json, print_table
 
 app = typer.Typer()
@@ -35,13 +36,21 @@ def evaluate(
     per_predicate: Annotated[
         bool, typer.Option("--per-predicate", help="Also print each predicate's recall at 100.")
     ] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    features: MovedExtractor = None,
+    detector: Annotated[
+        str | None, typer.Option(help=f"In place of the run's. {DETECTORS}")
+    ] = None,
+    device: DeviceOption = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run: recall, mean recall, F and zero-shot recall."""
     from qphead import experiments
 
-    model = experiments.load(run, step=step, device=device, bonus=bonus)
+    model = experiments.load(
+        run, step=step, device=device, bonus=bonus, features=features, detector=detector
+    )
+    if detector and model.config.task != "sgdet":
+        raise ValueError(f"--detector is for an SGDet run, but {run} is {model.config.task}.")
     result = experiments.evaluate(
         model,
         data,

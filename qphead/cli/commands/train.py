@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption
 from qphead.cli.output import JsonFlag, err, out, print_json
 from qphead.cli.progress import describe, training_progress
 
@@ -30,7 +31,14 @@ def train(
     paper: Annotated[
         bool, _setting("--paper", help="Use the paper's widths and optimiser; meant for a GPU.")
     ] = False,
-    task: Annotated[str | None, _setting(help="predcls: boxes and labels are given.")] = None,
+    task: Annotated[
+        str | None,
+        _setting(help="predcls (the default: boxes and labels are given), sgcls (boxes) or sgdet."),
+    ] = None,
+    features: Annotated[str | None, _setting(help=f"Visual features: {EXTRACTORS}")] = None,
+    detector: Annotated[
+        str | None, _setting(help=f"For sgdet; DETR by default. {DETECTORS}")
+    ] = None,
     seed: Annotated[int | None, _setting(help="0 by default.")] = None,
     epochs: Annotated[int | None, _setting(help="By default, set by the data's size.")] = None,
     batch_size: Annotated[int | None, _setting(help="Images in a step.")] = None,
@@ -62,16 +70,19 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in --out, with its own settings.")
     ] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: DeviceOption = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Train a scene-graph model, and select a checkpoint on validation."""
     from qphead import experiments
+    from sgg_backbone import load_dataset
 
     options = {
         "model": model,
         "head": head,
         "task": task,
+        "features": features,
+        "detector": detector,
         "seed": seed,
         "balance": balance,
         "calibration.enabled": calibrate,
@@ -97,10 +108,13 @@ def train(
         base = experiments.RunFolder(start_from).config()
     settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
 
+    if not resume:
+        folder.require_free()
+    dataset = load_dataset(data)
     try:
         with training_progress() as observer:
             history = experiments.train(
-                data,
+                dataset,
                 run,
                 settings,
                 resume=resume,
@@ -121,8 +135,10 @@ def train(
         scoring = {"balance": best.balance, "relational_nms": settings.relational_nms}
         print_json(labels | totals | {"step": best.step} | scoring | best.metrics)
     else:
-        score = shlex.join(["qphead", "evaluate", str(run), str(data)])
+        tested = "test" in dataset.splits and len(dataset.split("test").relations) > 0
+        split, choice = ("test", []) if tested else ("validation", ["--split", "val"])
+        score = shlex.join(["qphead", "evaluate", str(run), str(data), *choice])
         protocol = "standard protocol" + " with relational NMS" * settings.relational_nms
         zero_shot = f"  zR@100 {best.metrics['zR@100']:.3f}" if "zR@100" in best.metrics else ""
         out.print(f"Selected, by the {protocol}: {describe(best)}{zero_shot}", soft_wrap=True)
-        out.print(f"Saved in {run}. To score the test split:\n  {score}", soft_wrap=True)
+        out.print(f"Saved in {run}. To score the {split} split:\n  {score}", soft_wrap=True)

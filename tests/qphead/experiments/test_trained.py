@@ -34,7 +34,8 @@ def test_fewer_than_two_boxes_give_an_empty_graph(model, count):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"image": "photo.jpg"}, "both boxes and labels"),
+        ({"labels": ["hat"]}, "labels must come with boxes"),
+        ({"boxes": BOXES}, "cannot label given boxes"),
         ({"boxes": BOXES, "labels": ["person", "hat", "unicorn"]}, "no class 'unicorn'"),
         ({"boxes": BOXES, "labels": [1, 2, 999]}, "box 2 has label 999"),
         ({"boxes": BOXES, "labels": [1, 2]}, "labels must have shape"),

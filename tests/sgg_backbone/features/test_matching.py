@@ -20,7 +20,7 @@ def test_nms_agrees_with_torchvision(count, seed):
     corners = rng.uniform(0, 30, (count, 2))
     boxes = np.hstack([corners, corners + rng.uniform(20, 40, (count, 2))])
     classes, scores = rng.integers(3, size=count), rng.random(count)
-    kept = batched_nms(*map(torch.tensor, (boxes + (0, 0, 1, 1), scores, classes)), 0.5)
+    kept = batched_nms(*map(torch.tensor, (boxes + np.array([0, 0, 1, 1]), scores, classes)), 0.5)
     found = best_detections(Detections(boxes, classes.astype(str), scores), most=10)
     np.testing.assert_array_equal(found.boxes, boxes[kept.numpy()[:10]])
 

@@ -1,0 +1,75 @@
+"""``qphead predict``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qphead.cli.options import DeviceOption, MovedExtractor
+from qphead.cli.output import JsonFlag, err, out, print_json
+
+app = typer.Typer()
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="IMAGE...",
+            help="Photos, JSON files of boxes with labels, or folders of either.",
+        ),
+    ],
+    folder: Annotated[
+        Path | None,
+        typer.Option("--out", help="Write NAME.json, NAME.png and NAME.graphml into this folder."),
+    ] = None,
+    boxes: Annotated[
+        Path | None, typer.Option(help="A JSON file of the photos' boxes, with or without labels.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="Triplets to keep; a picture shows 50.")] = 10,
+    min_score: Annotated[
+        float, typer.Option(min=0, max=1, help="The detector's least score of a box.")
+    ] = 0.5,
+    features: MovedExtractor = None,
+    detector: Annotated[
+        str | None, typer.Option(help="A detector on the hub or in a folder; by default the run's.")
+    ] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Give the scene graph of each photo: from the photo alone, or with your boxes and labels."""
+    from qphead import experiments
+
+    if detector and detector.lower().endswith(".json"):
+        raise ValueError(f"Give your own boxes as --boxes {detector}.")
+    model = experiments.load(run, device=device, features=features, detector=detector)
+    graphs = []
+    for graph in experiments.predict_files(
+        model, inputs, folder, boxes=boxes, top_k=top, min_score=min_score
+    ):
+        if as_json:
+            graphs.append(graph)
+            err.print(_heading(graph), soft_wrap=True)
+        else:
+            _show(graph)
+    if as_json:
+        print_json({"run": str(run), "task": model.config.task, "graphs": graphs})
+    elif folder:
+        out.print(f"JSON, pictures and GraphML are in {folder}.", soft_wrap=True)
+    else:
+        out.print("Add --out FOLDER for JSON, a picture and GraphML.")
+
+
+def _heading(graph: dict[str, Any]) -> str:
+    source = "".join(c if c.isprintable() else "?" for c in graph["source"])
+    return f"{source}: objects {len(graph['objects'])}, relations {len(graph['relations'])}"
+
+
+def _show(graph: dict[str, Any]) -> None:
+    out.print(_heading(graph), soft_wrap=True)
+    line = "  {score:.3f}  {subject} ({subject_id})  {predicate}  {object} ({object_id})"
+    for relation in graph["relations"]:
+        mark = "  [zero-shot]" if relation["zero_shot"] else ""
+        out.print(line.format(**relation) + mark, soft_wrap=True)

@@ -1,0 +1,187 @@
+"""What a run sees of a data set: the one way in for training, evaluation and all that follows."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from qphead.experiments.config import Config
+from qphead.experiments.devices import choose_device
+from sgg_backbone.data import Dataset, Scenes, Vocabulary, load_dataset
+from sgg_backbone.errors import DataError, located
+from sgg_backbone.features import matching
+from sgg_backbone.features.detectors import DEFAULT_DETECTOR
+from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR
+from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.features.matching import Detected
+from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.features.vision import Vision
+from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.training import seeded
+
+# Models keep tables over pairs of classes, and every pair of boxes has a score for each predicate.
+MAX_CLASSES, MAX_PREDICATES = 5000, 1000
+
+
+class Observation(NamedTuple):
+    """A split with the features that a run needs.
+
+    Attributes:
+        annotated: The annotations.
+        detected: For SGDet, the detector's boxes.
+        both: For SGDet, the boxes of both; image by image, the annotated ones come first.
+    """
+
+    annotated: Scenes
+    detected: Detected | None = None
+    both: Scenes | None = None
+
+    def as_seen(self, labeller: Labeller | None) -> Scenes:
+        """Return the boxes and labels that the backbone is given when it is scored."""
+        if labeller is None:
+            return self.annotated
+        if self.detected is None:
+            return labeller.label_given(self.annotated)
+        return labeller.label_detected(self.detected)
+
+    def for_training(self) -> Scenes:
+        """Return the annotations, with each box that was detected as the detector drew it."""
+        if self.detected is None or self.both is None:
+            return self.annotated
+        _, rows, detected_rows = matching.side_by_side(self.annotated, self.detected.scenes)
+        stand_ins = matching.match(self.detected.scenes, self.annotated).stand_ins
+        rows[stand_ins >= 0] = detected_rows[stand_ins[stand_ins >= 0]]
+        return matching.with_features_of(self.annotated, self.both, rows)
+
+    def fit_labeller(self, config: Config, vocabulary: Vocabulary) -> Labeller | None:
+        """Return a trained labeller, if the task needs one."""
+        annotated, detected = self.annotated, self.detected
+        if config.task == "predcls" or annotated.features is None:
+            return None
+        names = sorted(set(detected.names)) if detected else []
+        with seeded(config.seed):
+            labeller = Labeller(vocabulary, annotated.features.shape[1], names)
+        matched = detected and (detected, matching.match(detected.scenes, annotated).labels)
+        labeller.fit(annotated, matched, config.seed)
+        return labeller
+
+
+def as_dataset(data: Dataset | str | Path) -> Dataset:
+    """Return a data set, reading it if given its path."""
+    return data if isinstance(data, Dataset) else load_dataset(data)
+
+
+def training_data(data: Dataset | str | Path) -> Dataset:
+    """Return a data set with a validation split, unless it has too many names to train on."""
+    dataset = as_dataset(data)
+    classes, predicates = dataset.vocabulary.num_classes, dataset.vocabulary.num_predicates
+    if classes > MAX_CLASSES or predicates > MAX_PREDICATES:
+        raise DataError(
+            f"Training takes at most {MAX_CLASSES:,} classes and {MAX_PREDICATES:,} predicates, "
+            f"but {dataset.source} has {classes:,} and {predicates:,}. Keep the commonest with "
+            "`qphead data convert DATA --out NEW --classes 150 --predicates 50`."
+        )
+    return dataset.with_validation()
+
+
+def with_networks(config: Config, dataset: Dataset) -> Config:
+    """Return the settings with the default extractor and detector, where the task needs them."""
+    if config.task == "sgdet" and not dataset.has_boxes:
+        raise DataError(f"SGDet needs annotated boxes and photos, but {dataset.source} has none.")
+    own_features = any(scenes.features is not None for scenes in dataset.splits.values())
+    defaults = {}
+    if config.task == "sgdet" or (config.task == "sgcls" and not own_features):
+        defaults["features"] = config.features or DEFAULT_EXTRACTOR
+    if config.task == "sgdet":
+        defaults["detector"] = config.detector or DEFAULT_DETECTOR
+    return config.model_copy(
+        update={key: str(NetworkName.parse(name)) for key, name in defaults.items()}
+    )
+
+
+def vision_for(
+    config: Config, device: torch.device | str, signature: list[float] | None = None
+) -> Vision:
+    """Return the run's networks. Nothing is loaded until it is used."""
+    names = config.features or DEFAULT_EXTRACTOR, config.detector or DEFAULT_DETECTOR
+    return Vision(*names, device=device, signature=signature)
+
+
+def observe(vision: Vision, config: Config, dataset: Dataset, *splits: str) -> list[Observation]:
+    """Return splits with their features and detections, and build the stores that are missing."""
+    chosen = [dataset.split(name) for name in splits]
+    if config.features is None:
+        return list(map(Observation, chosen))
+    with located(dataset.source):
+        vision.expect(*chosen)
+    if config.task != "sgdet":
+        return [Observation(vision.describe(scenes)) for scenes in chosen]
+    # All detections come first, so that a file that lacks some is refused before the long work.
+    found = [vision.detect(scenes) for scenes in chosen]
+    observations = []
+    for scenes, candidates in zip(chosen, found, strict=True):
+        best = [matching.best_detections(each, config.max_detections) for each in candidates]
+        boxes, names = matching.as_detected(best, scenes)
+        both, annotated_rows, detected_rows = matching.side_by_side(scenes, boxes)
+        both = vision.describe(both)
+        detected = Detected(matching.with_features_of(boxes, both, detected_rows), names)
+        annotated = matching.with_features_of(scenes, both, annotated_rows)
+        observations.append(Observation(annotated, detected, both))
+    return observations
+
+
+class Prepared(NamedTuple):
+    """What training a backbone needs.
+
+    Attributes:
+        val: The validation images that have relations, as annotated.
+        val_seen: The same images, with the boxes and labels that the task gives the backbone.
+    """
+
+    train: Scenes
+    statistics: TrainingStatistics
+    labeller: Labeller | None
+    val: Scenes
+    val_seen: Scenes
+
+
+def prepare_training(config: Config, dataset: Dataset, device: torch.device) -> Prepared:
+    """Get the features of the training and validation splits, and train the labeller."""
+    vision = vision_for(config, device)
+    train, val = observe(vision, config, dataset, "train", "val")
+    scenes, labeller = train.for_training(), train.fit_labeller(config, dataset.vocabulary)
+    statistics = TrainingStatistics.count(scenes, dataset.vocabulary, vision.signature)
+    related = val.annotated.relation_counts > 0
+    truth, seen = val.annotated.select(related), val.as_seen(labeller).select(related)
+    return Prepared(scenes, statistics, labeller, truth, seen)
+
+
+def store_features(
+    data: Dataset | str | Path, config: Config, device: torch.device | str = "auto"
+) -> dict[str, Any]:
+    """Build the stores that training and evaluating with ``config`` read, and describe them."""
+    dataset = as_dataset(data)
+    if "train" in dataset.splits and np.count_nonzero(dataset.split("train").relation_counts) > 1:
+        dataset = dataset.with_validation()
+    config = config.model_copy(update={"features": config.features or DEFAULT_EXTRACTOR})
+    config = with_networks(config, dataset)
+    vision = vision_for(config, choose_device(device))
+    names = [name for name, scenes in dataset.splits.items() if len(scenes)]
+    observed = dict(zip(names, observe(vision, config, dataset, *names), strict=True))
+    described = [o.annotated.features for o in observed.values()]
+    return {
+        "features": config.features,
+        "detector": config.detector,
+        "width": max((rows.shape[1] for rows in described if rows is not None), default=0),
+        "splits": {
+            name: {
+                "images": len(annotated),
+                "boxes": len(annotated.boxes),
+                "detections": len(detected.names) if detected else 0,
+            }
+            for name, (annotated, detected, _) in observed.items()
+        },
+        "stores": list(map(str, vision.stores)),
+        "bytes": sum(file.stat().st_size for store in vision.stores for file in store.iterdir()),
+    }

@@ -61,11 +61,9 @@ class CalibrationConfig(Section):
     transfer_temperature: float = Field(default=0.05, gt=0)
 
     @model_validator(mode="after")
-    def _has_what_it_uses(self) -> Self:
+    def _transfer_has_an_encoder(self) -> Self:
         if self.transfer_weight and not self.text_encoder:
             raise ValueError("needs a --text-encoder, such as CLIP, for its transfer_weight.")
-        if (self.glove or self.text_encoder) and not self.enabled:
-            raise ValueError("is off, so word vectors would go unused. Add --calibrate.")
         return self
 
     @property
@@ -95,6 +93,8 @@ class CalibrationConfig(Section):
 
         It does not depend on the run's seed, so runs on the same data share it through the cache.
         """
+        if not self.enabled and (self.glove or self.text_encoder):
+            raise ValueError("--glove and --text-encoder serve the calibration. Add --calibrate.")
         if not self.reduces:
             return None
         counts, words = statistics.triplet_counts, self._words(statistics, vocabulary, notify)

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn import functional
 
-from sgg_backbone.arrays import as_floats, refuse
+from sgg_backbone.arrays import as_floats
 from sgg_backbone.errors import DataError
 from sgg_backbone.training import seeded
 from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner
@@ -31,6 +31,7 @@ Scorer = Callable[[Tensor], Tensor]
 
 _FOLDS = 5
 _MAX_STEPS, _STEPS_BETWEEN_CHECKS, _PATIENCE = 1500, 20, 3
+_LEAST_GAIN = 3e-4
 _NEGATIVES = 40_000
 
 
@@ -135,9 +136,8 @@ def _checked_vectors(class_vectors: Any, predicate_vectors: Any) -> tuple[Tensor
         vectors = as_floats(given, name, (None, None), np.float32)[1:]
         if not vectors.size:
             raise DataError(f"{name} needs a row for background and one for each word after it.")
-        refuse(
-            ~np.isfinite(vectors), f"{name} has a row that is not finite: word {{}}, from 0.".format
-        )
+        if not (finite := np.isfinite(vectors).all(1)).all():
+            raise DataError(f"{name}[{finite.argmin() + 1}] is not finite.")
         centred = torch.tensor(vectors - vectors.mean(0))
         words.append(functional.normalize(centred) * centred.shape[1] ** 0.5)
     if words[0].shape[1] != words[1].shape[1]:
@@ -177,11 +177,13 @@ def _train(network: TripletNetwork, fold: Fold, negatives: Tensor, prior: float)
             nnpu_loss(logits[*places], logits, prior).backward()
             optimizer.step()
         if step % _STEPS_BETWEEN_CHECKS == 0:
+            if not len(fold.vanished):
+                break
             with torch.no_grad():
                 area = auc(network(*fold.vanished.T), network(*negatives.T))
-
+            waited = 0 if area > highest + _LEAST_GAIN else waited + 1
             if area > highest:
-                best, highest, waited = deepcopy(network), area, 0
-            elif (waited := waited + 1) == _PATIENCE:
+                best, highest = deepcopy(network), area
+            if waited == _PATIENCE:
                 break
     return best

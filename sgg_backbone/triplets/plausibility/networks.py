@@ -72,7 +72,7 @@ class Interchangeability(TripletNetwork):
     def forward(self, subjects: Tensor, predicates: Tensor, objects: Tensor) -> Tensor:
         """Score ``(n,)`` triplets, given as three index vectors."""
         tables = [self.classes, self.predicates, self.classes]
-        indices, logits = (subjects, predicates, objects), self.bias
+        indices, logits = (subjects, predicates, objects), self.bias.clone()
         for role, (first, second) in enumerate([(1, 2), (0, 2), (0, 1)]):
             left, right, own = self._project(role, tables[first], tables[second], tables[role])
             fused = fuse(left[indices[first]], right[indices[second]]).sigmoid()
@@ -81,7 +81,7 @@ class Interchangeability(TripletNetwork):
 
     def block(self, subjects: Tensor, predicates: Tensor, objects: Tensor) -> Tensor:
         """Score every combination. Each two words are fused once; the rest is three products."""
-        words, logits = self._words(subjects, predicates, objects), self.bias
+        words, logits = self._words(subjects, predicates, objects), self.bias.clone()
         for role, (first, second) in enumerate([(1, 2), (0, 2), (0, 1)]):
             left, right, own = self._project(role, words[first], words[second], words[role])
             logits = logits + (fuse(left[:, None], right).sigmoid() @ own.T).movedim(2, role)

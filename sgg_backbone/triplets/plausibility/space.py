@@ -71,7 +71,7 @@ def plausible_mask(
         scores = scorer(some).numpy().ravel()
         sample.append(scores if thinning == 1 else rng.choice(scores, len(scores) // thinning))
     quantile = np.quantile(np.concatenate(sample), reduction, method="lower")
-    threshold = {0: -np.inf, 1: np.inf}.get(reduction, quantile)
+    threshold = {0.0: -np.inf, 1.0: np.inf}.get(reduction, quantile)
 
     packed = np.zeros((num_classes, num_classes, num_predicates // 8 + 1), np.uint8)
     for some in subject_chunks(torch.arange(classes), cells_each):

@@ -1,0 +1,167 @@
+from itertools import product
+from math import exp, log
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sgg_backbone import DataError, TripletTable, fit_triplet_plausibility
+from sgg_backbone.training import seeded
+from sgg_backbone.triplets.plausibility import (
+    auc,
+    combiner,
+    plausible_mask,
+    space,
+    vectors_from_counts,
+)
+from sgg_backbone.triplets.plausibility.evidence import Evidence
+from sgg_backbone.triplets.plausibility.fitting import split_annotations
+from sgg_backbone.triplets.plausibility.networks import Interchangeability, nnpu_loss
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+@torch.no_grad()
+def test_eq_20_and_21():
+    with seeded(0):
+        classes, predicates = torch.randn(3, 5), torch.randn(2, 5)
+        network = Interchangeability(classes, predicates, width=4)
+
+    def star(role, x, y):
+        x, y = network.fusions[role].left.weight @ x, network.fusions[role].right.weight @ y
+        return (np.maximum(x.numpy() + y.numpy(), 0) - (x - y).numpy() ** 2).astype(float)
+
+    def expected(s, p, o):
+        fused = star(0, p, o), star(1, s, o), star(2, s, p)
+        gates = [(g.weight @ t).numpy() for g, t in zip(network.gates, (s, p, o), strict=True)]
+        d = np.concatenate([sigmoid(f) * sigmoid(g) for f, g in zip(fused, gates, strict=True)])
+        return network.weight.numpy().ravel() @ d + network.bias.item()
+
+    wanted = [expected(*words) for words in product(classes, predicates, classes[1:])]
+    axes = torch.arange(3), torch.arange(2), torch.arange(1, 3)
+    np.testing.assert_allclose(network.block(*axes).flatten(), wanted, atol=1e-5)
+    np.testing.assert_allclose(network(*torch.cartesian_prod(*axes).T), wanted, atol=1e-5)
+
+
+def test_eq_22_and_its_floor():
+    unlabelled = torch.tensor([0.0, -1.0])
+    negative_risk = (log(2) + log(1 + exp(-1))) / 2
+    found = nnpu_loss(torch.tensor([1.0]), unlabelled, prior=0.1).item()
+    assert found == pytest.approx(0.1 * log(1 + exp(-1)) + negative_risk - 0.1 * log(1 + exp(1)))
+    floored = nnpu_loss(torch.tensor([3.0]), unlabelled, prior=0.5).item()
+    assert floored == pytest.approx(0.5 * log(1 + exp(-3)))
+
+
+@given(*[st.lists(st.integers(0, 5), min_size=1, max_size=9)] * 2)
+def test_auc_counts_the_pairs_in_order(positive, negative):
+    wins = [(p > n) + (p == n) / 2 for p in positive for n in negative]
+    assert auc(positive, negative) == pytest.approx(np.mean(wins))
+
+
+def test_a_fold_holds_out_annotations_and_so_mostly_rare_triplets():
+    rows = torch.tensor([[0, 0, 0, 500], *([1, 1, i, 1] for i in range(30))])
+    folds = split_annotations(rows, 5, np.random.default_rng(0))
+    assert sum(fold.kept[:, 3].sum() for fold in folds) == 4 * 530
+    assert sorted(torch.cat([fold.vanished for fold in folds]).tolist()) == rows[1:, :3].tolist()
+    assert all(len(fold.kept) + len(fold.vanished) == 31 for fold in folds)
+
+
+def test_evidence_does_not_depend_on_the_chunk():
+    rows = torch.tensor([[0, 1, 2, 3], [2, 0, 1, 1], [3, 1, 2, 7]])
+    evidence = Evidence(rows, torch.eye(4), torch.eye(4)[:2])
+    whole, part = (
+        torch.stack(torch.broadcast_tensors(*evidence.block(subjects)))
+        for subjects in (torch.arange(4), torch.tensor([2]))
+    )
+    torch.testing.assert_close(part[:, 0], whole[:, 2])
+
+
+@pytest.fixture(scope="module")
+def world():
+    """Three kinds of class; a predicate joins one kind to another. Half of that is seen."""
+    rng, kinds = np.random.default_rng(0), np.arange(13) % 3
+    possible = np.zeros((13, 7, 13), bool)
+    for p in range(1, 7):
+        possible[1:, p, 1:] = np.outer(kinds == p % 3, kinds == p // 3)[1:, 1:]
+    seen = possible & (rng.random(possible.shape) < 0.6)
+    counts = np.column_stack([np.argwhere(seen), rng.integers(1, 3, seen.sum())])
+    words = np.eye(6)[kinds] + 0.1 * rng.normal(size=(13, 6)), rng.normal(size=(7, 6))
+    return counts, words, possible & ~seen, ~possible
+
+
+def area(scores, world):
+    real = np.s_[1:, 1:, 1:]
+    return auc(scores[real][world[2][real]], scores[real][world[3][real]])
+
+
+@pytest.mark.parametrize(
+    ("method", "low", "high"),
+    [("combined", 0.9, 1), ("paper", 0.9, 1), ("bilstm", 0.8, 1), ("random", 0.25, 0.75)],
+)
+def test_each_method_ranks_what_could_exist_as_it_should(world, method, low, high):
+    scores = fit_triplet_plausibility(world[0], *world[1], method=method)
+    assert scores.shape == (13, 7, 13)
+    assert low <= area(scores, world) <= high
+    assert max(scores[0].max(), scores[:, 0].max(), scores[..., 0].max()) < scores[1:, 1:, 1:].min()
+
+
+def test_learned_vectors_and_a_seed_are_enough(world):
+    words, state = vectors_from_counts(world[0], 13, 6), torch.get_rng_state()
+    with torch.no_grad():
+        first, again, other = (
+            fit_triplet_plausibility(torch.tensor(world[0]), *words, seed, method="paper")
+            for seed in (0, 0, 1)
+        )
+    assert area(first, world) > 0.85
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("counts", "classes"),
+    [([(1, 1, 1, 1)], 2), ([(1, 1, 2, 90)], 3), ([(1, 1, 2, 1), (2, 1, 2, 1)], 3)],
+)
+def test_too_little_to_hold_out_still_gives_scores(counts, classes):
+    scores = fit_triplet_plausibility(counts, *vectors_from_counts(counts, classes, 1))
+    assert np.isfinite(scores).all()
+
+
+@pytest.mark.parametrize("reduction", [0, 0.5, 0.85, 1])
+def test_the_mask_keeps_the_best_share(reduction, monkeypatch):
+    monkeypatch.setattr(combiner, "CELLS_AT_ONCE", 250)
+    scores = torch.as_tensor(np.random.default_rng(0).permutation(1000).reshape(10, 10, 10))
+    packed = plausible_mask(lambda subjects: scores[subjects], 11, 10, reduction)
+    classes = torch.cartesian_prod(*[torch.arange(1, 11)] * 2)
+    seen, unseen, _ = TripletTable([(1, 1, 1, 1)], 11, 10, packed)(classes)
+    expected = (scores >= 1000 * reduction).mT.reshape(100, 10) & ~seen[:, 1:]
+    assert torch.equal(unseen[:, 1:], expected)
+
+
+def test_a_large_space_is_cut_near_its_quantile(monkeypatch):
+    monkeypatch.setattr(space, "_QUANTILE_SAMPLE", 20_000)
+    scores = torch.as_tensor(np.random.default_rng(0).normal(size=(300, 3, 300)))
+    packed = plausible_mask(lambda subjects: scores[subjects], 301, 3)
+    assert np.unpackbits(packed).sum() / scores.numel() == pytest.approx(0.15, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("classes", "predicates", "message"),
+    [
+        (np.ones((3, 4)), np.ones((2, 5)), "one width"),
+        (np.ones((2, 4)), np.ones((2, 4)), "classes 1 to 1"),
+        (np.full((3, 4), np.nan), np.ones((2, 4)), r"class_vectors\[1\] is not finite"),
+    ],
+)
+def test_bad_vectors_are_refused(classes, predicates, message):
+    with pytest.raises(DataError, match=message):
+        fit_triplet_plausibility([(1, 1, 2, 1)], classes, predicates)
+
+
+def test_a_huge_dense_result_is_refused_at_once():
+    with pytest.raises(ValueError, match="plausible_mask"):
+        fit_triplet_plausibility([(1, 1, 2, 1)], np.ones((1701, 2)), np.ones((301, 2)))

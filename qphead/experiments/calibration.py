@@ -31,7 +31,7 @@ from sgg_backbone.triplets.transfer import KnowledgeTransfer, caption_similariti
 from sgg_backbone.triplets.words import TextEncoder, glove_vectors
 
 # Part of every cache key. Raise it when a stage's result changes.
-_STAGE_VERSION = 0
+_STAGE_VERSION = 1
 
 Notify = Callable[[str], object]
 

@@ -31,7 +31,7 @@ class TCARConfig(Section):
     spatial: Spatial = "extended"
     union_features: bool = True
     label_embeddings: bool | None = None
-    dropout: float = Field(default=0.2, ge=0, lt=1)
+    dropout: float = Field(default=0.35, ge=0, lt=1)
     block_dropout: float = Field(default=0.0, ge=0, lt=1)
     context_pairs: int = Field(default=256, ge=0)
 
@@ -52,7 +52,18 @@ class TCARConfig(Section):
         )
 
 
-DEFAULTS: dict[str, Any] = {"balance": 0.0, "select_by": "zR", "calibration": {"enabled": True}}
+# Chosen on VRD's validation images, for zR@100 at an R@100 above one half.
+DEFAULTS: dict[str, Any] = {
+    "balance": 0.0,
+    "select_by": "zR",
+    "calibration": {"enabled": True, "bonus": 2.0, "alpha_in_cross_entropy": False},
+    "training": {
+        "learning_rate": 5e-3,
+        "weight_decay": 0.8,
+        "background_ratio": 1.0,
+        "background_weight": 0.5,
+    },
+}
 
 # Section 4.1.4, with the widths and the pair sampling of its authors' code.
 PAPER: dict[str, Any] = {
@@ -66,7 +77,7 @@ PAPER: dict[str, Any] = {
         "block_dropout": 0.1,
         "context_pairs": 1024,
     },
-    "calibration": {"weight": 0.01, "bonus": 1.0, "reduction": 0.85, "plausibility": "paper"},
+    "calibration": {"bonus": 1.0, "alpha_in_cross_entropy": True, "plausibility": "paper"},
     "training": {
         "steps": 16_000,
         "batch_size": 14,
@@ -75,6 +86,7 @@ PAPER: dict[str, Any] = {
         "schedule": "step",
         "weight_decay": 1e-4,
         "background_ratio": 3.0,
+        "background_weight": 1.0,
         "validations": 8,
     },
 }

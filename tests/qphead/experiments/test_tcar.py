@@ -43,7 +43,7 @@ def statistics(dataset):
 def test_a_loaded_run_scores_as_its_validation_did(tcar, dataset):
     result, best = evaluate(tcar, dataset, split="val"), RunFolder(tcar).history().best
     assert {key: result[key] for key in best.metrics} == pytest.approx(best.metrics)
-    assert (result["relational_nms"], result["bonus"]) == (False, configure().calibration.bonus)
+    assert (result["relational_nms"], result["bonus"]) == (False, 2)
 
 
 def test_the_head_apart_gives_the_calibrated_scores(tcar, dataset):
@@ -137,7 +137,7 @@ def test_settings_that_cannot_work_are_refused(settings, message, dataset, tmp_p
         {"model.spatial": "none"},
         {"calibration.enabled": False},
         {"calibration.alpha_in_calibration": False},
-        {"calibration.alpha_in_cross_entropy": False},
+        {"calibration.alpha_in_cross_entropy": True},
         {"calibration.reduction": 0},
         {"calibration.weight": 1},
     ],

@@ -23,17 +23,17 @@ class TCARConfig(Section):
 
     name: Literal["tcar"] = "tcar"
     context: bool = True
-    width: int = Field(default=64, gt=0)
+    width: int = Field(default=128, gt=0)
     inner_width: int = Field(default=128, gt=0)
-    attention_heads: int = Field(default=2, gt=0)
+    attention_heads: int = Field(default=4, gt=0)
     entity_layers: int = Field(default=4, ge=0)
     relation_layers: int = Field(default=2, ge=0)
     spatial: Spatial = "extended"
     union_features: bool = True
     label_embeddings: bool | None = None
-    dropout: float = Field(default=0.35, ge=0, lt=1)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     block_dropout: float = Field(default=0.0, ge=0, lt=1)
-    context_pairs: int = Field(default=256, ge=0)
+    context_pairs: int = Field(default=96, ge=0)
 
     def build(self, head: HeadConfig, statistics: TrainingStatistics) -> Backbone:
         """Return an untrained model."""
@@ -52,14 +52,15 @@ class TCARConfig(Section):
         )
 
 
-# Chosen on VRD's validation images, for zR@100 at an R@100 above one half.
+# Chosen on VRD's validation images, for zR@100 at an R@100 above one half. Training is
+# short, because a longer one fits the seen triplets better and finds fewer unseen ones.
 DEFAULTS: dict[str, Any] = {
     "balance": 0.0,
     "select_by": "zR",
-    "calibration": {"enabled": True, "bonus": 2.0, "alpha_in_cross_entropy": False},
+    "calibration": {"enabled": True, "bonus": 1.9, "alpha_in_cross_entropy": False},
     "training": {
-        "learning_rate": 5e-3,
-        "weight_decay": 0.8,
+        "steps": 1000,
+        "learning_rate": 4e-3,
         "background_ratio": 1.0,
         "background_weight": 0.5,
     },

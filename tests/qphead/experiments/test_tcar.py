@@ -43,7 +43,7 @@ def statistics(dataset):
 def test_a_loaded_run_scores_as_its_validation_did(tcar, dataset):
     result, best = evaluate(tcar, dataset, split="val"), RunFolder(tcar).history().best
     assert {key: result[key] for key in best.metrics} == pytest.approx(best.metrics)
-    assert (result["relational_nms"], result["bonus"]) == (False, 2)
+    assert (result["relational_nms"], result["bonus"]) == (False, 1.9)
 
 
 def test_the_head_apart_gives_the_calibrated_scores(tcar, dataset):

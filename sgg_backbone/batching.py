@@ -34,6 +34,7 @@ class Batch:
             several times. Empty at inference, so that no model can see the answers.
         targets: ``(targets,)``: the predicate of each, 0 for a background pair.
         union_features: ``(pairs, width)`` visual features of the box around each pair, if any.
+        images: ``(images,)``: their places in the scenes that the batch was cut from.
     """
 
     boxes: Tensor
@@ -47,6 +48,7 @@ class Batch:
     target_rows: Tensor
     targets: Tensor
     union_features: Tensor | None = None
+    images: Tensor | None = None
 
     def to(self, device: torch.device | str) -> Self:
         """Return the batch on ``device``."""
@@ -97,6 +99,7 @@ class Batcher:
         background_ratio: float,
         rng: np.random.Generator,
         context_pairs: int = 0,
+        part: slice = slice(None),
     ) -> Batch:
         """Return these images with all their annotated pairs and some background pairs.
 
@@ -106,6 +109,9 @@ class Batcher:
         Each also gives about ``context_pairs`` pairs, or all that it has, drawn with no regard to
         annotations and with no target. A model that relates pairs to each other so sees the mix
         that it will see at inference, and cannot tell an annotation by the company it is in.
+
+        The pairs are drawn for all ``images``, but only ``images[part]`` are returned. Processes
+        that each take a part so have between them the batch that one process would have.
         """
         counts = self._relation_counts[images]
         box_offsets = offsets_of(self._box_counts[images])
@@ -125,7 +131,14 @@ class Batcher:
 
         targets = np.pad(relations[proper, 2], (0, kept.sum()))
         keys, rows = np.unique(np.hstack([annotated, keys[kept], context]), return_inverse=True)
-        return self._batch(images, keys, rows[: len(targets)], targets)
+        rows = rows[: len(targets)]
+
+        first, last = box_offsets[list(part.indices(len(images))[:2])]
+        low, high = np.searchsorted(keys, np.array([first, last]) * box_offsets[-1])
+        subjects, objects = np.divmod(keys[low:high], box_offsets[-1]) - first
+        own = (low <= rows) & (rows < high)
+        keys = subjects * (last - first) + objects
+        return self._batch(images[part], keys, rows[own] - low, targets[own])
 
     def _pair_keys(self, images: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return every pair as ``subject * objects + object``, sorted, and the image it is in."""
@@ -160,5 +173,6 @@ class Batcher:
             pair_offsets=torch.as_tensor(starts),
             target_rows=torch.as_tensor(target_rows),
             targets=torch.as_tensor(targets),
+            images=torch.as_tensor(images.copy()),
             union_features=union_features(scenes, images, pairs, starts) if self._unions else None,
         )

@@ -25,12 +25,9 @@ def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
     if sureness is None:
         sureness = np.ones(len(scenes.boxes), np.float32)
     for images, batch, context in _encoded(model, scenes):
-        parts = (
-            slice(i, i + PAIRS_AT_ONCE) for i in range(0, len(batch.pairs) or 1, PAIRS_AT_ONCE)
-        )
         chunks = [
             model.logits(model.head_outputs(context, batch, rows), batch.labels[batch.pairs[rows]])
-            for rows in parts
+            for rows in _parts(batch)
         ]
         logits, pairs = torch.cat(chunks).cpu().numpy(), batch.pairs.cpu().numpy()
         if not np.isfinite(logits).all():
@@ -74,6 +71,23 @@ def head_inputs(model: Backbone, scenes: Scenes, pairs: ArrayLike) -> Tensor:
     return torch.cat(parts, dim=1)[:, np.concatenate(places).argsort()]
 
 
+@torch.no_grad()
+def all_pair_features(model: Backbone, scenes: Scenes) -> Iterator[Tensor]:
+    """Yield the head's inputs ``(branches, pairs, features)`` for all pairs, some at a time."""
+    for _, batch, context in _encoded(model, scenes):
+        for rows in _parts(batch):
+            yield model.pair_features(context, batch, rows)
+
+
+def device_of(model: Backbone) -> torch.device:
+    """Return where a model's weights are."""
+    return next(chain(model.parameters(), model.buffers())).device
+
+
+def _parts(batch: Batch) -> list[slice]:
+    return [slice(i, i + PAIRS_AT_ONCE) for i in range(0, len(batch.pairs) or 1, PAIRS_AT_ONCE)]
+
+
 def pair_classes(scenes: Scenes, pairs: ArrayLike) -> Tensor:
     """Return the labels ``(len(pairs), 2)`` of pairs given as for `head_inputs`."""
     chosen = _checked_pairs(scenes, pairs)
@@ -99,7 +113,7 @@ def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batc
     if not len(scenes):
         return
     model.eval()
-    device = next(chain(model.parameters(), model.buffers())).device
+    device = device_of(model)
     batcher = Batcher(scenes, unions=model.union_features > 0)
     groups = np.cumsum(scenes.box_counts**2) // PAIRS_AT_ONCE
     for images in np.split(np.arange(len(scenes)), np.flatnonzero(np.diff(groups)) + 1):

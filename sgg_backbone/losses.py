@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from sgg_backbone.distributed import weight_of
+
 
 def class_weights(
     predicate_counts: ArrayLike, *, max_ratio: float = 46.0, background: float = 1.0
@@ -26,9 +28,15 @@ def class_weights(
     return functional.pad(weights, (1, 0), value=background).float()
 
 
+def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Return the weighted mean cross-entropy, as this process's part of the whole batch's."""
+    count = len(targets) if weights is None else weights[targets].sum()
+    return functional.cross_entropy(logits, targets, weights) * weight_of(count)
+
+
 def dm_loss(specific_logits: Tensor, targets: Tensor) -> Tensor:
     """Return CFEN's distribution-matching loss, the mean of KL(one-hot ‖ softmax(L_sp)).
 
     A one-hot distribution has no entropy, so this equals plain cross-entropy.
     """
-    return functional.cross_entropy(specific_logits, targets)
+    return cross_entropy(specific_logits, targets)

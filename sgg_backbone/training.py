@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from sgg_backbone.batching import Batcher
+from sgg_backbone import distributed
+from sgg_backbone.batching import Batch, Batcher
 from sgg_backbone.data import Scenes
 from sgg_backbone.losses import class_weights
 from sgg_backbone.models import Backbone, DivergedError
+from sgg_backbone.precision import Precision, autocast
 
 # What a seed is used for, so that the streams are independent.
 _ORDER, _STEP = 0, 1
@@ -27,7 +30,7 @@ class Recipe(BaseModel):
         epochs: Passes over the images that have relations. If None, `DEFAULT_EPOCHS`, but within
             `STEP_RANGE`: small data needs more passes, and huge data fewer.
         steps: The length of training in steps, where ``epochs`` is None.
-        batch_size: Images in a step.
+        batch_size: Images in a step, over all processes.
         optimizer: AdamW, or SGD with ``momentum``.
         schedule: "cosine" warms up over the first twentieth of the steps, then falls to 0.
             "step" falls to a tenth after five eighths of them, as in T-CAR.
@@ -36,6 +39,7 @@ class Recipe(BaseModel):
         background_ratio: Unannotated pairs drawn for each annotation.
         background_weight: Their weight in the loss, where the average annotation has 1.
         validations: How many times to validate and save a checkpoint, evenly spaced.
+        precision: Of the matrix products in a training step. Validation is in float32.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -54,6 +58,7 @@ class Recipe(BaseModel):
     background_ratio: float = Field(default=2.0, ge=0)
     background_weight: float = Field(default=1.0, ge=0)
     validations: int = Field(default=6, gt=0)
+    precision: Precision = "float32"
 
 
 DEFAULT_EPOCHS = 30
@@ -66,6 +71,9 @@ class Trainer:
     All that is random in a step is drawn from ``seed`` and the step's number. The weights, the
     optimiser's moments and that number are therefore the whole state, and a trainer that loads
     them goes on exactly as the one that saved them. Torch's global generator is left as found.
+
+    In a process group, each process takes a part of every batch, and a step is that of one
+    process on the whole batch, but for rounding and for the draws of dropout.
 
     Attributes:
         step: Steps taken so far.
@@ -97,6 +105,17 @@ class Trainer:
         self._optimizer = _optimizer(self._parameters, recipe)
         self.steps_per_epoch = math.ceil(len(self._images) / recipe.batch_size)
         self.step = 0
+        self._scaler = torch.amp.GradScaler(
+            self._device.type, enabled=recipe.precision == "float16"
+        )
+        self._objective: nn.Module = _Objective(model)
+        if self._parameters and (processes := distributed.world_size()) > 1:
+            if (smallest := len(self._images) // self.steps_per_epoch) < processes:
+                raise ValueError(
+                    f"Each of {processes} processes needs an image in every step, but a batch can "
+                    f"have {smallest}. Raise the batch size, or use fewer processes."
+                )
+            self._objective = DistributedDataParallel(self._objective, broadcast_buffers=False)
         if not self._parameters:
             self.total_steps = 0
         elif recipe.epochs is None:
@@ -116,7 +135,7 @@ class Trainer:
         self.model.train()
         while self.step < step:
             rng = np.random.default_rng([self.seed, _STEP, self.step])
-            with seeded(int(rng.integers(2**63)), self._device):
+            with seeded(int(rng.integers(2**63)) + distributed.rank(), self._device):
                 loss = self._take_step(rng)
             self.step += 1
             yield loss
@@ -126,19 +145,25 @@ class Trainer:
         order = np.random.default_rng([self.seed, _ORDER, epoch]).permutation(self._images)
         # Striding gives batches of even size, where slicing could leave a last one of one image.
         images = order[place :: self.steps_per_epoch]
+        part = distributed.share_of(len(images))
         batch = self._batcher.sample(
-            images, self.recipe.background_ratio, rng, self.model.context_pairs
+            images, self.recipe.background_ratio, rng, self.model.context_pairs, part
         ).to(self._device)
 
         self._optimizer.zero_grad()
-        loss = self.model.loss(batch, self._class_weights)
-        loss.backward()
+        with autocast(self.recipe.precision, self._device):
+            loss = self._objective(batch, self._class_weights)
+        self._scaler.scale(loss).backward()
+        self._scaler.unscale_(self._optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.recipe.clip_norm, foreach=True)
-        if not (loss + norm).isfinite():
+        loss = distributed.gathered(loss[None]).mean()
+        # In float16 a gradient overflows now and then. The scaler skips that step, and adapts.
+        if not (loss if self._scaler.is_enabled() else loss + norm).isfinite():
             raise DivergedError(f"The loss or its gradient is not finite at step {self.step + 1}.")
         for group in self._optimizer.param_groups:
             group["lr"] = self._learning_rate()
-        self._optimizer.step()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
         return loss.item()
 
     def _learning_rate(self) -> float:
@@ -155,11 +180,13 @@ class Trainer:
         state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
         for index, moments in self._optimizer.state_dict()["state"].items():
             state |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+        for name, value in self._scaler.state_dict().items():
+            state[f"scaler/{name}"] = torch.as_tensor(np.asarray(value))
         return state | {"step": torch.tensor(self.step)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Go on from a `state_dict`."""
-        weights = {}
+        weights, scaler = {}, {}
         moments: dict[int, dict[str, Tensor]] = {}
         for key, value in state.items():
             match key.split("/"):
@@ -167,9 +194,23 @@ class Trainer:
                     weights[name] = value
                 case ["optimizer", index, name]:
                     moments.setdefault(int(index), {})[name] = value
+                case ["scaler", name]:
+                    scaler[name] = value.item()
         self.model.load_state_dict(weights)
+        self._scaler.load_state_dict(scaler)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         self.step = int(state["step"])
+
+
+class _Objective(nn.Module):
+    """A model's loss as a forward pass, which is what DistributedDataParallel watches."""
+
+    def __init__(self, model: Backbone) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, class_weights: Tensor) -> Tensor:
+        return self.model.loss(batch, class_weights)
 
 
 def _learnable_images(scenes: Scenes) -> NDArray[np.int64]:

@@ -39,6 +39,8 @@ class Config(Section):
         backend: What a quantum head is trained and validated on: "exact", or a device's
             noise-aware model, such as "noisy_fez". A run is always loaded on the exact backend.
         start_from: A run whose weights are the first ones, to fine-tune it.
+        frozen_backbone: A run whose backbone is kept as it is, while a new head is trained on its
+            cached pair features. A relative path starts in the folder that holds this run.
     """
 
     task: Literal["predcls", "sgcls", "sgdet"] = "predcls"
@@ -51,6 +53,7 @@ class Config(Section):
     relational_nms: bool = False
     backend: str = Field(default="exact", pattern=r"^(exact|noisy_\w+)$")
     start_from: str | None = None
+    frozen_backbone: str | None = None
     model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
     head: HeadConfig = Field(default=QuantumHeadConfig(), discriminator="name")
     calibration: CalibrationConfig = CalibrationConfig()
@@ -86,7 +89,7 @@ def configure(
         base: What to start from, in place of the defaults.
     """
     below = [base.model_dump() if base else _DEFAULT_NAMES, _preset(preset) if preset else {}]
-    above = [_nest(_read_toml(Path(file))) if file else {}, _nest(overrides or {})]
+    above = [_nest(read_toml(Path(file))) if file else {}, _nest(overrides or {})]
     try:
         model = Config.model_validate(reduce(_merge, below + above)).model.name
         defaults = {} if base else MODEL_DEFAULTS.get(model, {})
@@ -136,7 +139,8 @@ def _preset(name: str) -> Settings:
     raise ValueError(f"There is no preset {name!r}. Choose one of {', '.join(PRESETS)}.")
 
 
-def _read_toml(path: Path) -> Settings:
+def read_toml(path: Path) -> Settings:
+    """Return the content of a TOML file in UTF-8, -16 or -32."""
     content = path.read_bytes()
     try:
         return tomllib.loads(content.decode(json.detect_encoding(content)))

@@ -39,6 +39,7 @@ class Validation(Section):
     Attributes:
         loss: The mean training loss since the last one; None if there is nothing to learn.
         seconds: Time spent on the run so far, over all its resumptions.
+        cpu_seconds: The same in CPU time, of the first process alone.
         balance: The one that ``metrics`` were scored with.
         metrics: On the validation split, by the standard protocol.
     """
@@ -47,6 +48,7 @@ class Validation(Section):
     epoch: float
     loss: float | None
     seconds: float
+    cpu_seconds: float | None = None
     balance: float
     metrics: dict[str, float]
 
@@ -69,3 +71,8 @@ class History(Section):
         """The latest validation that no other clearly beats."""
         results = ((v, v.metrics) for v in self.validations)
         return contenders(results, self.validation_images, self.select_by)[-1]
+
+    @property
+    def score(self) -> float:
+        """What `best` was selected by, to compare runs with."""
+        return _score(self.best.metrics, self.select_by)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -63,18 +63,9 @@ class RunFolder:
             if file != self.path and file.exists():
                 raise FileExistsError(f"A new run would replace {file}. Choose another folder.")
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Be the folder's one writer. The system frees the lock if the process dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise BlockingIOError(
-                f"Another process is training in {self.path}. Wait for it, or use another folder."
-            ) from None
-        with lock:
-            yield
+    def writing(self) -> AbstractContextManager[None]:
+        """Be the folder's one writer."""
+        return sole_writer(self.path, "training")
 
     def write_run(self, config: Config, fingerprint: str) -> None:
         """Claim the folder for a run with these settings on the data with this fingerprint."""
@@ -84,13 +75,13 @@ class RunFolder:
             "data_fingerprint": fingerprint,
             "config": config.model_dump(),
         }
-        _write_json(self.run_file, content, indent=2)
+        write_json(self.run_file, content, indent=2)
 
     def write_data(self, vocabulary: Vocabulary, statistics: TrainingStatistics) -> None:
         """Store what the model must know of its training data."""
-        _write_json(self.vocabulary_file, asdict(vocabulary), indent=2)
+        write_json(self.vocabulary_file, asdict(vocabulary), indent=2)
         counts = statistics.triplet_counts.tolist()
-        _write_json(self.statistics_file, asdict(statistics) | {"triplet_counts": counts})
+        write_json(self.statistics_file, asdict(statistics) | {"triplet_counts": counts})
 
     def write_plausible(self, packed: Tensor) -> None:
         """Store the packed mask of plausible triplets."""
@@ -103,7 +94,7 @@ class RunFolder:
 
     def write_history(self, history: History) -> None:
         """Store the validations so far."""
-        _write_json(self.history_file, history.model_dump(), indent=2)
+        write_json(self.history_file, history.model_dump(), indent=2)
 
     def config(self) -> Config:
         """Return the run's settings."""
@@ -158,6 +149,20 @@ class RunFolder:
         return _read(self.run_file, parse)
 
 
+@contextmanager
+def sole_writer(folder: Path, activity: str) -> Iterator[None]:
+    """Make a folder and lock it. The system frees the lock if the process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise BlockingIOError(
+            f"Another process is {activity} in {folder}. Wait for it, or use another folder."
+        ) from None
+    with lock:
+        yield
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any) -> None:
     """Store tensors with JSON ``notes`` in one file, so that the two cannot fall out of step."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -171,7 +176,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         return file.get_tensors(), json.loads(file.metadata()["qphead"])
 
 
-def _write_json(path: Path, content: Any, indent: int | None = None) -> None:
+def write_json(path: Path, content: Any, indent: int | None = None) -> None:
+    """Store strict JSON."""
     with atomic_write(path) as temporary:
         temporary.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
 

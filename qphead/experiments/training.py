@@ -3,7 +3,9 @@
 import hashlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -18,13 +20,14 @@ from qphead.experiments.devices import choose_device
 from qphead.experiments.history import History, Validation, contenders
 from qphead.experiments.observing import prepare_training, training_data, with_networks
 from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
-from qphead.experiments.trained import build_backbone, load
-from qphead.head import QPHead
+from qphead.experiments.starting import first_model, head_only
+from sgg_backbone import distributed
 from sgg_backbone.data import Dataset, Scenes
+from sgg_backbone.distributed import on_first
 from sgg_backbone.files import atomic_write
-from sgg_backbone.inference import predict_logits
 from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.scoring import measure
+from sgg_backbone.sharing import measure_together
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import Trainer, seeded
 
@@ -50,6 +53,8 @@ def train(
 ) -> History:
     """Train a model into the folder ``out``, which `qphead.load` opens, and return its history.
 
+    Under ``torchrun``, the processes share each batch and each validation.
+
     Args:
         data: A data set or its path. Its test split is not touched.
         out: A folder that holds no run, unless ``resume`` is set.
@@ -60,110 +65,115 @@ def train(
         observer: Told of the progress.
         notify: Told, in a sentence, of each stage that comes before the first step.
     """
-    began = time.perf_counter()
-    folder, device = RunFolder(out), choose_device(device)
+    device = choose_device(device)
+    distributed.join(device)
+    if distributed.rank():
+        observer, notify = (lambda step, history: None), (lambda text: None)
+    with ExitStack() as cleanup:
+        return _train(data, RunFolder(out), config, resume, device, observer, notify, cleanup)
+
+
+def _train(
+    data: Dataset | str | Path,
+    folder: RunFolder,
+    given: Config | None,
+    resume: bool,
+    device: torch.device,
+    observer: Observer,
+    notify: Notify,
+    cleanup: ExitStack,
+) -> History:
+    """Only the first process touches the folder, so the others need not be able to see it."""
+    began, cpu_began = time.perf_counter(), time.process_time()
     if not resume:
-        folder.require_free()
-    config = config or (folder.config() if folder.started else Config())
+        on_first(folder.require_free)
 
     # All that can refuse the input comes before the folder is made.
     dataset = training_data(data)
-    config = with_networks(config, dataset)
-    if resume and folder.started:
-        _require_same_run(folder, config, dataset)
+    identity = fingerprint(dataset)
+    if len(set(distributed.on_each(lambda: identity))) > 1:
+        raise ValueError(f"{dataset.source} differs between the machines. Give each the same data.")
+    config = on_first(lambda: _settings(folder, given, dataset))
     scenes, statistics, labeller, val, val_seen = prepare_training(config, dataset, device)
-    if resume and folder.started and folder.plausible_file.exists():
-        plausible: Tensor | None = folder.plausible()
-    else:
-        plausible = config.calibration.find_plausible(statistics, dataset.vocabulary, notify)
+    plausible = on_first(
+        lambda: (
+            folder.plausible()
+            if folder.started and folder.plausible_file.exists()
+            else config.calibration.find_plausible(statistics, dataset.vocabulary, notify)
+        )
+    )
+    model = first_model(config, folder.path, statistics, dataset.vocabulary, plausible, notify)
+    model.to(device)
     trainer = Trainer(
-        _first_model(config, statistics, dataset, plausible, notify),
+        model if config.frozen_backbone is None else head_only(model, scenes, config, identity),
         scenes,
         config.training,
         num_predicates=statistics.num_predicates,
         seed=config.seed,
         device=device,
     )
-    history = History(
-        total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
-    )
 
-    with folder.writing():
+    def claim() -> tuple[History | None, dict[str, Tensor]]:
+        cleanup.enter_context(folder.writing())
         if resume and folder.started:
-            history = _restore(folder, trainer, config, dataset) or history
+            _require_same_run(folder, config, dataset)
+            if progress := _progress(folder):
+                return progress
         else:
             folder.require_free()
-            folder.write_run(config, _fingerprint(dataset))
-        if history.validations:
-            began -= history.validations[-1].seconds
-        else:
-            folder.write_data(dataset.vocabulary, statistics)
-            if labeller is not None:
-                folder.write_labeller(labeller)
-            if plausible is not None:
-                folder.write_plausible(plausible)
+            folder.write_run(config, identity)
+        folder.write_data(dataset.vocabulary, statistics)
+        if labeller is not None:
+            folder.write_labeller(labeller)
+        if plausible is not None:
+            folder.write_plausible(plausible)
+        return None, {}
 
-        for stop in trainer.validation_steps[len(history.validations) :]:
-            losses = []
-            try:
-                for loss in trainer.train_until(stop):
-                    losses.append(loss)
-                    observer(trainer.step, history)
-                with seeded(config.seed):
-                    balance, metrics = _validate(trainer.model, val_seen, val, statistics, config)
-            except DivergedError as error:
-                kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
-                raise DivergedError(
-                    f"{error} {kept if history.validations else ''}Resuming would repeat this: "
-                    f"train in a new folder, with a --learning-rate below "
-                    f"{config.training.learning_rate:g}."
-                ) from None
-            validation = Validation(
-                step=stop,
-                epoch=stop / trainer.steps_per_epoch,
-                loss=fmean(losses) if losses else None,
-                seconds=time.perf_counter() - began,
-                balance=balance,
-                metrics=metrics,
-            )
-            history = history.model_copy(update={"validations": (*history.validations, validation)})
-            _save(folder, trainer, history)
-            observer(trainer.step, history)
-        folder.resume_file.unlink(missing_ok=True)
+    stored, state = on_first(claim)
+    history = stored or History(
+        total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
+    )
+    if state:
+        trainer.load_state_dict(state)
+        began -= history.validations[-1].seconds
+        cpu_began -= history.validations[-1].cpu_seconds or 0
+
+    for stop in trainer.validation_steps[len(history.validations) :]:
+        losses = []
+        try:
+            for loss in trainer.train_until(stop):
+                losses.append(loss)
+                observer(trainer.step, history)
+            with seeded(config.seed):
+                balance, metrics = _validate(model, val_seen, val, statistics, config)
+        except DivergedError as error:
+            kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
+            raise DivergedError(
+                f"{error} {kept if history.validations else ''}Resuming would repeat this: "
+                f"train in a new folder, with a --learning-rate below "
+                f"{config.training.learning_rate:g}."
+            ) from None
+        validation = Validation(
+            step=stop,
+            epoch=stop / trainer.steps_per_epoch,
+            loss=fmean(losses) if losses else None,
+            seconds=time.perf_counter() - began,
+            cpu_seconds=time.process_time() - cpu_began,
+            balance=balance,
+            metrics=metrics,
+        )
+        history = history.model_copy(update={"validations": (*history.validations, validation)})
+        on_first(partial(_save, folder, model, trainer, history))
+        observer(trainer.step, history)
+    on_first(lambda: folder.resume_file.unlink(missing_ok=True))
     return history
 
 
-def _first_model(
-    config: Config,
-    statistics: TrainingStatistics,
-    dataset: Dataset,
-    plausible: Tensor | None,
-    notify: Notify,
-) -> Backbone:
-    """Return the model as training finds it: on its backend, and with its first weights."""
-    model = build_backbone(config, statistics, plausible)
-    if config.start_from is not None:
-        source = load(config.start_from)
-        same = all(
-            getattr(source.config, key) == getattr(config, key)
-            for key in ("model", "head", "features")
-        )
-        if not same or source.vocabulary != dataset.vocabulary:
-            raise ValueError(
-                f"Fine-tuning {config.start_from} needs its own model, head, features and "
-                "vocabulary. "
-                "Leave their options out, and use data with the same classes and predicates."
-            )
-        model.load_state_dict(source.backbone.state_dict())
-    if config.backend != "exact":
-        if not isinstance(model.head, QPHead):
-            raise ValueError(f"The backend {config.backend!r} is for quantum heads. Leave it out.")
-        model.head = model.head.with_backend(config.backend)
-    if model.calibration is not None:
-        model.calibration.transfer = config.calibration.build_transfer(
-            model.calibration.table, dataset.vocabulary, notify
-        )
-    return model
+def _settings(folder: RunFolder, given: Config | None, dataset: Dataset) -> Config:
+    config = with_networks(given or (folder.config() if folder.started else Config()), dataset)
+    if folder.started:
+        _require_same_run(folder, config, dataset)
+    return config
 
 
 def _validate(
@@ -171,23 +181,22 @@ def _validate(
 ) -> tuple[float, dict[str, float]]:
     """Return a balance and its metrics: the usual one, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
-    evaluators = measure(
-        predict_logits(model, seen), scenes, statistics, balances, nms=config.relational_nms
-    )
+    score = partial(measure, statistics=statistics, balances=balances, nms=config.relational_nms)
+    evaluators = measure_together(model, seen, scenes, score)
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
     best = contenders(results.items(), len(scenes), config.select_by)
     balance = min(best, key=lambda b: abs(b - USUAL_BALANCE))
     return balance, {key: value for key, value in results[balance].items() if key != "protocol"}
 
 
-def _save(folder: RunFolder, trainer: Trainer, history: History) -> None:
+def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History) -> None:
     """Write a validation's files.
 
     The last file written decides where a resumed run starts: the resume file, or at the end the
     history. A run killed before that repeats the stretch, and writes the same files again.
     """
     latest = history.validations[-1]
-    weights, notes = trainer.model.state_dict(), {"step": latest.step, "balance": latest.balance}
+    weights, notes = model.state_dict(), {"step": latest.step, "balance": latest.balance}
     write_tensors(folder.checkpoint_file(latest.step), weights, notes)
     if latest is history.best:
         write_tensors(folder.weights_file, weights, notes)
@@ -211,32 +220,28 @@ def _require_same_run(folder: RunFolder, config: Config, dataset: Dataset) -> No
             f"A run must resume with its own settings, but in {folder.path} {'; '.join(changes)}. "
             "Leave the options out, or train in a new folder."
         )
-    if folder.fingerprint() != _fingerprint(dataset):
+    if folder.fingerprint() != fingerprint(dataset):
         raise ValueError(
             f"{dataset.source} is not the data that {folder.path} was started on. Resume with "
             "that data, or train in a new folder."
         )
 
 
-def _restore(
-    folder: RunFolder, trainer: Trainer, config: Config, dataset: Dataset
-) -> History | None:
-    """Check that this is the run in the folder, and load its last validation if it had one."""
-    _require_same_run(folder, config, dataset)
+def _progress(folder: RunFolder) -> tuple[History, dict[str, Tensor]] | None:
+    """Return a run's history and trainer state at its last validation, if it had one."""
     if folder.history_file.exists() and (history := folder.history()).finished:
-        return history
+        return history, {}
     if folder.resume_file.exists():
         state, notes = read_tensors(folder.resume_file)
-        trainer.load_state_dict(state)
-        return History.model_validate(notes)
+        return History.model_validate(notes), state
     return None
 
 
-def _fingerprint(dataset: Dataset) -> str:
-    """Hash the names and the training and validation splits, wherever their files lie."""
+def fingerprint(dataset: Dataset, splits: Sequence[str] = ("train", "val")) -> str:
+    """Hash the names and some splits, wherever their files lie."""
     digest = hashlib.sha256()
     digest.update("\n".join(dataset.vocabulary.classes + dataset.vocabulary.predicates).encode())
-    for scenes in (dataset.split("train"), dataset.split("val")):
+    for scenes in map(dataset.split, splits):
         arrays = [scenes.boxes, scenes.labels, scenes.box_offsets]
         arrays += [scenes.relations, scenes.relation_offsets]
         if scenes.features is not None:

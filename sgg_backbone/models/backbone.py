@@ -9,6 +9,7 @@ from torch.nn import functional
 from sgg_backbone.batching import Batch
 from sgg_backbone.data import Scenes
 from sgg_backbone.errors import DataError
+from sgg_backbone.losses import cross_entropy
 from sgg_backbone.triplets.calibration import TripletCalibration
 
 
@@ -54,7 +55,9 @@ class Backbone(nn.Module, ABC):
     def head_outputs(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Run the head on all branches of ``batch.pairs[rows]`` in one call."""
         features = self.pair_features(context, batch, rows)
-        return self.head(features.flatten(0, 1)).unflatten(0, features.shape[:2])
+        outputs = self.head(features.flatten(0, 1)).unflatten(0, features.shape[:2])
+        # Under mixed precision, a difference of two branches would lose most of its digits.
+        return outputs.float() if outputs.itemsize < 4 else outputs
 
     def logits(self, outputs: Tensor, classes: Tensor) -> Tensor:
         """Return the logits to rank, for pairs with the two labels ``classes`` ``(rows, 2)``."""
@@ -68,14 +71,18 @@ class Backbone(nn.Module, ABC):
         outputs = self.head_outputs(context, batch, rows).index_select(1, places)
         logits = self.fuse(outputs)
         if self.calibration is None:
-            loss = functional.cross_entropy(logits, batch.targets, class_weights)
+            loss = cross_entropy(logits, batch.targets, class_weights)
         else:
             classes = batch.labels[batch.pairs[batch.target_rows]]
             loss = self.calibration.loss(logits, classes, batch.targets, class_weights)
         return loss + self.extra_loss(context, outputs, batch)
 
     def extra_loss(self, context: Any, outputs: Tensor, batch: Batch) -> Tensor | float:
-        """Return the model's own terms, given the outputs ``(branches, targets, classes)``."""
+        """Return the model's own terms, given the outputs ``(branches, targets, classes)``.
+
+        ``context`` is None where the head alone is trained. A mean must be weighted by
+        `sgg_backbone.distributed.weight_of`, as `cross_entropy` is.
+        """
         return 0.0
 
     def forward(self, batch: Batch) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg_backbone.batching import Batch
+from sgg_backbone.distributed import gathered
 from sgg_backbone.losses import dm_loss
 from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
@@ -34,10 +35,12 @@ class ClassMeans(nn.Module):
         # Reading first keeps an image's result independent of its batch in training too.
         means = self.means[labels]
         if self.training:
+            # Every process takes in the whole batch, so their means stay the same.
+            features, labels = gathered(features), gathered(labels)
             counts = labels.bincount(minlength=len(self.means))
             self.updates += counts > 0
             steps = self.updates[labels].reciprocal().clamp(min=self.rate) / counts[labels]
-            self.means.index_add_(0, labels, steps[:, None] * (features - means))
+            self.means.index_add_(0, labels, steps[:, None] * (features - self.means[labels]))
         return means
 
 

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sgg_backbone.batching import Batch
+from sgg_backbone.losses import cross_entropy
 from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.fusion import Fusion, fuse
@@ -126,11 +126,11 @@ class TCAR(Backbone):
             )
         return self.entity_classifier(context.entities)
 
-    def extra_loss(self, context: Context, outputs: Tensor, batch: Batch) -> Tensor | float:
+    def extra_loss(self, context: Context | None, outputs: Tensor, batch: Batch) -> Tensor | float:
         """Return the cross-entropy of the objects' labels, unless they are given."""
-        if self.entity_classifier is None:
+        if self.entity_classifier is None or context is None:
             return 0.0
-        return functional.cross_entropy(self.entity_logits(context), batch.labels)
+        return cross_entropy(self.entity_logits(context), batch.labels)
 
     def _entity_inputs(self, batch: Batch) -> Tensor:
         parts = [self.box_network(geometry.box_features(batch.boxes))]

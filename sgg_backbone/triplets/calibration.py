@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from sgg_backbone.distributed import weight_of
+from sgg_backbone.losses import cross_entropy
 from sgg_backbone.triplets.table import PairRows, TripletTable
 from sgg_backbone.triplets.transfer import KnowledgeTransfer
 
@@ -67,14 +68,17 @@ class TripletCalibration(nn.Module):
         rows = self.table(classes)
         fixed = rows.seen.to(logits.dtype)
         alpha = rows.alpha if self.alpha_in_cross_entropy else fixed
-        loss = functional.cross_entropy(logits - alpha, targets, class_weights)
+        loss = cross_entropy(logits - alpha, targets, class_weights)
         if self.weight:
             margins = _margins(rows, rows.alpha if self.alpha_in_calibration else 1.0, 1.0)
-            loss = loss + self.weight * unseen_loss(logits + margins, rows.unseen)
+            loss = loss + self.weight * weight_of(len(logits)) * unseen_loss(
+                logits + margins, rows.unseen
+            )
         if self.transfer is not None:
             related = targets > 0
             places = self.table.places(classes[related], targets[related])
-            loss = loss + self.transfer(logits[related], places, rows.unseen[related])
+            transfer = self.transfer(logits[related], places, rows.unseen[related])
+            loss = loss + weight_of(len(places)) * transfer
         return loss
 
 

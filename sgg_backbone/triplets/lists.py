@@ -21,6 +21,15 @@ def read_triplets(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
     ``predicate`` and ``object`` hold names, and ``subject_idx``, ``predicate_idx`` and
     ``object_idx`` hold indices in ``vocabulary``, counted from 1.
     """
+    return np.unique(_read(path, vocabulary, counted=False), axis=0)
+
+
+def read_triplet_counts(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
+    """Return the rows of such a file with a fourth column, its ``count``."""
+    return _read(path, vocabulary, counted=True)
+
+
+def _read(path: str | Path, vocabulary: Vocabulary, counted: bool) -> np.ndarray:
     content = Path(path).expanduser().read_bytes()
     try:
         text = content.decode(json.detect_encoding(content))
@@ -52,6 +61,13 @@ def read_triplets(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
                     "made for its vocabulary; indices count from 1."
                 )
             triplets.append(index[name_key(cell)])
+        if counted:
+            count = dict(zip(header, cells, strict=False)).get("count", "").strip()
+            if not count.isdecimal() or len(count) > 15:
+                raise DataError(
+                    f"{path}, line {number}: count must be a whole number, not {count!r}."
+                )
+            triplets.append(int(count))
     if not triplets:
         raise DataError(f"{path} lists no triplet.")
-    return np.unique(np.reshape(triplets, (-1, 3)), axis=0)
+    return np.reshape(triplets, (-1, 3 + counted))

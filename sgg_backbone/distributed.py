@@ -1,0 +1,103 @@
+"""Working as one of several processes under ``torchrun``. Alone, each call here does nothing."""
+
+import atexit
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+T = TypeVar("T")
+
+# The others wait while the first process fills a cache.
+_PATIENCE = timedelta(hours=12)
+
+
+def world_size() -> int:
+    """Return the number of processes in the group."""
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def rank() -> int:
+    """Return this process's place in the group."""
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def launched() -> bool:
+    """Return whether ``torchrun``, or a launcher like it, started this process."""
+    return {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+
+
+def join(device: torch.device) -> None:
+    """Join the processes that were launched together, unless this one already has.
+
+    The group lasts until the process ends: a second one would find the first's stale addresses.
+    """
+    if dist.is_initialized() or not launched():
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def share_of(count: int) -> slice:
+    """Return this process's part of ``count`` items. Each item is in exactly one part."""
+    return slice(count * rank() // world_size(), count * (rank() + 1) // world_size())
+
+
+def gathered(part: Tensor) -> Tensor:
+    """Join all processes' rows in rank order. No gradient flows through the result."""
+    if world_size() == 1:
+        return part
+    lengths = [part.new_zeros((), dtype=torch.int64) for _ in range(world_size())]
+    dist.all_gather(lengths, part.new_tensor(len(part), dtype=torch.int64))
+    padded = part.new_zeros(max(map(int, lengths)), *part.shape[1:])
+    padded[: len(part)] = part.detach()
+    parts = [torch.empty_like(padded) for _ in lengths]
+    dist.all_gather(parts, padded)
+    return torch.cat([each[: int(length)] for each, length in zip(parts, lengths, strict=True)])
+
+
+def weight_of(count: Tensor | int) -> float:
+    """Return the factor that makes the processes' means over ``count`` items average to one mean.
+
+    DistributedDataParallel averages gradients as if each process had as many items.
+    """
+    if world_size() == 1:
+        return 1.0
+    device = "cuda" if dist.get_backend() == "nccl" else "cpu"
+    total = torch.tensor(float(count), dtype=torch.float64, device=device)
+    dist.all_reduce(total)
+    return world_size() * float(count) / (float(total) or 1)
+
+
+def on_each(work: Callable[[], T]) -> list[T]:
+    """Return what ``work`` gives on each process. A refusal on one is raised on all."""
+    if world_size() == 1:
+        return [work()]
+    outcome: tuple[Any, Exception | None]
+    try:
+        outcome = work(), None
+    except (ValueError, OSError) as error:
+        outcome = None, error
+    outcomes: list[Any] = [None] * world_size()
+    dist.all_gather_object(outcomes, outcome)
+    for _, failure in outcomes:
+        if failure is not None:
+            raise failure
+    return [result for result, _ in outcomes]
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Do ``work`` on the first process alone, and give all its result or its refusal."""
+    results: list[Any] = on_each(work if rank() == 0 else lambda: None)
+    return results[0]

@@ -5,6 +5,7 @@ from .observing import store_features
 from .predicting import predict_files
 from .presets import PRESETS
 from .run_folder import RunFolder
+from .studies import StudyReport, study
 from .trained import TrainedModel, load
 from .training import train
 
@@ -12,6 +13,7 @@ __all__ = [
     "PRESETS",
     "Config",
     "RunFolder",
+    "StudyReport",
     "TrainedModel",
     "configure",
     "demo",
@@ -19,5 +21,6 @@ __all__ = [
     "load",
     "predict_files",
     "store_features",
+    "study",
     "train",
 ]

@@ -1,0 +1,88 @@
+"""``qphead study``."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from qphead.cli.options import parse_assignments
+from qphead.cli.output import JsonFlag, err, out, print_json, print_table
+
+app = typer.Typer()
+
+
+def _option(panel: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=panel, **options)
+
+
+@app.command()
+def study(
+    name: Annotated[str, typer.Argument(help="qpredsgg, tcar, controls, or a TOML file.")],
+    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    folder: Annotated[
+        Path, typer.Option("--out", help="The study's folder. Give it again to resume.")
+    ],
+    seeds: Annotated[
+        str | None, _option("Changes", help="Such as 0,1,2, in place of the study's.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, _option("Changes", help="Keep only this variant; can be repeated.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, _option("Changes", "--set", help="For all runs: training.epochs=30.")
+    ] = None,
+    paper: Annotated[
+        bool, _option("Changes", "--paper", help="The papers' widths and schedules; for GPUs.")
+    ] = False,
+    split: Annotated[
+        Literal["val", "test"], _option("Changes", help="val leaves the test split unseen.")
+    ] = "test",
+    triplets: Annotated[
+        Path | None, _option("Changes", help="A folder of triplet lists for T-CAR's Table 7.")
+    ] = None,
+    workers: Annotated[
+        int | None, _option("Machine", help="Runs at a time; by default one a GPU or core.")
+    ] = None,
+    threads: Annotated[int, _option("Machine", help="CPU threads of each run.")] = 1,
+    device: Annotated[str, _option("Machine", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Train many configurations over several seeds, and write one report."""
+    from qphead import experiments
+
+    try:
+        report = experiments.study(
+            name,
+            data,
+            folder,
+            seeds=None if seeds is None else _numbers(seeds),
+            only=only or (),
+            overrides=parse_assignments(assignments),
+            paper=paper,
+            split=split,
+            triplets=triplets,
+            workers=workers,
+            threads=threads,
+            device=device,
+            progress=lambda text: err.print(text, soft_wrap=True),
+        )
+    except KeyboardInterrupt:
+        err.print("Stopped. The same command goes on from here.")
+        raise typer.Exit(130) from None
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        for table in report.tables():
+            for part in table.parts(out.width):
+                print_table(part.columns, part.rows, part.title)
+        out.print(f"The report is {folder / 'report.html'}.", soft_wrap=True)
+    if report.failures:
+        err.print(f"Failed jobs: {len(report.failures)}. The same command tries them again.")
+        raise typer.Exit(1)
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"--seeds needs whole numbers, such as 0,1,2, but got {text!r}.") from None

@@ -1,0 +1,81 @@
+"""The columns that a study's table can name: metrics, settings, costs and circuit diagnostics."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+from qphead.diagnostics.results import Table
+from qphead.experiments.config import Config, flatten
+from qphead.experiments.studies.plan import value_text
+from qphead.experiments.studies.results import Row
+
+_METRIC = re.compile(r"(pairs )?((?:ng-)?(?:R|mR|F|zR)@(?:20|50|100))")
+# A heading, and the key in `Row.costs` with the decimal places to show.
+COSTS = {
+    "Model parameters": ("model_parameters", 0),
+    "Head parameters": ("head_parameters", 0),
+    "Trained parameters": ("trained_parameters", 0),
+    "Classical parameters": ("classical_parameters", 0),
+    "Quantum parameters": ("quantum_parameters", 0),
+    "Steps": ("steps", 0),
+    "Training (s)": ("seconds", 0),
+    "Training (CPU s)": ("cpu_seconds", 0),
+    "Inference (ms an image)": ("inference_milliseconds", 2),
+}
+CIRCUIT = (
+    *("Qubits", "Two-qubit gates", "KL from Haar", "KL, Haar bins", "Entropy (nats)"),
+    *("Meyer-Wallach", "Gradient variance", "Forward pass (ms)", "Operator calls"),
+    *("aten::mul calls", "aten::einsum calls"),
+)
+_OTHERS = ("Seeds", "Chosen", "Quantum share")
+
+
+def as_metric(column: str) -> tuple[str, str] | None:
+    """Return the protocol and metric of a column such as "mR@100" or "pairs mR@100", or None."""
+    match = _METRIC.fullmatch(column)
+    return match and ("annotated-pairs" if match[1] else "standard", match[2])
+
+
+def check_columns(columns: Iterable[str], configs: Iterable[Config]) -> None:
+    """Refuse a column that no row could fill."""
+    settings = {key for config in (Config(), *configs) for key, _ in flatten(config.model_dump())}
+    known = [*COSTS, *CIRCUIT, *_OTHERS, *sorted(settings)]
+    for column in columns:
+        if column not in known and not as_metric(column):
+            near = difflib.get_close_matches(column, known, n=1)
+            raise ValueError(
+                f"A table has the unknown column {column!r}. Give a metric such as 'mR@100' or "
+                f"'pairs mR@100', a setting, or a cost such as {(near or known)[0]!r}."
+            )
+
+
+def table_of(
+    title: str, rows: Sequence[Row], columns: Sequence[str], by_variant: bool = False
+) -> Table:
+    """Return rows under these columns, less the columns that apply to none of them."""
+    items = [(row.arm.variant if by_variant else row.name, _cells(row, columns)) for row in rows]
+    used = [column for column in columns if any(text[column] for _, text in items)]
+    return Table.down(title, "", [(name, {c: text[c] for c in used}) for name, text in items])
+
+
+def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:
+    costs = row.costs()
+    tuned = row.arm.candidates[row.chosen].settings
+    share = costs["quantum_parameters"].mean / max(costs["model_parameters"].mean, 1)
+    text = {key: value_text(value) for key, value in flatten(row.first.config.model_dump())}
+    text |= row.circuit
+    text |= {
+        "Seeds": str(len(row.outcomes)),
+        "Chosen": ", ".join(map(value_text, tuned.values())),
+        "Quantum share": f"{100 * share:.2g}%" if share else "",
+    }
+    for heading, (key, places) in COSTS.items():
+        if key in costs:
+            text[heading] = f"{costs[key].mean:,.{places}f}"
+    result = {}
+    for column in columns:
+        if metric := as_metric(column):
+            spread = row.metrics(metric[0]).get(metric[1])
+            text[column] = spread.text() if spread else ""
+        result[column] = text.get(column, "")
+    return result

@@ -1,0 +1,99 @@
+"""A report's files: one page, JSON, CSV and LaTeX. A name stays text in each."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pylatexenc.latexencode import unicode_to_latex
+
+from qphead.diagnostics.results import Table, printable
+from qphead.experiments.page import write_page
+from qphead.experiments.run_folder import write_json
+from qphead.experiments.studies.chapters import chapters_of
+from qphead.experiments.studies.report import StudyReport
+from sgg_backbone.files import atomic_write
+from sgg_backbone.metrics import PROTOCOLS
+
+Record = Mapping[str, Any]
+
+
+def write_report(report: StudyReport) -> None:
+    """Write each of `qphead.experiments.studies.folder.REPORT_FILES`."""
+    folder, chapters = report.folder, chapters_of(report)
+    write_json(folder / "results.json", report.to_dict(), indent=1)
+    differences = [asdict(each) for each in report.differences]
+    _write_csv(folder / "runs.csv", list(_runs(report)))
+    _write_csv(folder / "summary.csv", list(_summary(report)))
+    _write_csv(folder / "differences.csv", [d | {"by_seed": None} for d in differences])
+    _write_csv(folder / "predicates.csv", list(_predicates(report)))
+    tables = [block for each in chapters for block in each.blocks if isinstance(block, Table)]
+    with atomic_write(folder / "tables.tex") as temporary:
+        preface = "% Needs \\usepackage{booktabs} and \\usepackage[T1]{fontenc}.\n\n"
+        temporary.write_text(preface + "\n".join(map(as_latex, tables)), encoding="utf-8")
+    write_page(folder / "report.html", printable(report.study.title), chapters)
+
+
+def as_latex(table: Table) -> str:
+    """Return a table environment with booktabs rules."""
+
+    def escaped(text: str) -> str:
+        return unicode_to_latex(text, unknown_char_warning=False)
+
+    def line(cells: Sequence[str]) -> str:
+        # Without the braces, a leading [ or * would be an argument of the \\ before it.
+        return " & ".join([f"{{{escaped(cells[0])}}}", *map(escaped, cells[1:])]) + r" \\"
+
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{escaped(table.title)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
+        *(r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _runs(report: StudyReport) -> Iterator[Record]:
+    for row in report.rows:
+        for seed, outcome in row.outcomes.items():
+            for protocol in PROTOCOLS:
+                names = {"row": row.name, "seed": seed, "folder": f"runs/{outcome.run}"}
+                labels = outcome.scores.labels
+                if protocol != "standard":
+                    labels = labels | {"balance": 0.0, "relational_nms": False}
+                yield names | {"protocol": protocol} | labels | outcome.scores.metrics(protocol)
+
+
+def _summary(report: StudyReport) -> Iterator[Record]:
+    for row in report.rows:
+        for protocol in PROTOCOLS:
+            for metric, spread in row.metrics(protocol).items():
+                names = {"row": row.name, "protocol": protocol, "metric": metric}
+                yield names | {"seeds": len(row.outcomes)} | asdict(spread)
+
+
+def _predicates(report: StudyReport) -> Iterator[Record]:
+    for row in report.rows:
+        for index, spread in row.by_predicate().items():
+            names = {"predicate": report.predicates[index], "group": report.groups[index]}
+            yield {"row": row.name} | names | {"metric": "R@100"} | asdict(spread)
+
+
+def _write_csv(path: Path, records: Sequence[Record]) -> None:
+    columns = dict.fromkeys(k for each in records for k, value in each.items() if value is not None)
+    with atomic_write(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows([_as_text(each.get(key)) for key in columns] for each in records)
+
+
+def _as_text(value: Any) -> Any:
+    """Keep a spreadsheet from reading a name as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

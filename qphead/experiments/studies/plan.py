@@ -1,0 +1,174 @@
+"""From a study to the runs that it needs. Rows with equal settings share their runs."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, product
+from typing import Any
+
+from qphead.experiments.config import Config, configure
+from qphead.experiments.observing import with_networks
+from qphead.experiments.studies.spec import INFERENCE, Inference, Study, Variant
+from sgg_backbone.data import Dataset
+
+MAX_RUNS = 5000
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training run, with the name of its folder."""
+
+    name: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One point of the tuning grid, with a run for each seed."""
+
+    settings: Mapping[str, Any]
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A variant at one point of the grid: a row of the tables."""
+
+    variant: str
+    point: str
+    candidates: tuple[Candidate, ...]
+    inference: Inference
+
+    @property
+    def name(self) -> str:
+        """What the report calls it."""
+        return _join(self.variant, self.point) or "defaults"
+
+
+class Plan:
+    """The arms of a study, and every run behind them.
+
+    Args:
+        study: What to plan.
+        dataset: Decides the default networks of SGCls and SGDet.
+        existing: The runs already in the folder, by name. One that fits is used again.
+        overrides: Settings that win over all of the study's.
+        paper: Use each model's settings from its paper in place of the study's schedule.
+        only: The variants to keep; by default all.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        dataset: Dataset,
+        existing: Mapping[str, Config],
+        overrides: Mapping[str, Any],
+        paper: bool = False,
+        only: Sequence[str] = (),
+    ) -> None:
+        self.study, self._overrides, self._paper = study, overrides, paper
+        self._dataset = dataset
+        self._names = {config.model_dump_json(): name for name, config in existing.items()}
+        self._taken = set(existing)
+        self.runs: dict[str, Run] = {}
+        chosen = {name: study.variant(name) for name in only or study.variants}
+        size = len(study.seeds) * sum(
+            math.prod(map(len, [*self._grid(each).values(), *self._tuning(each).values()]))
+            for each in chosen.values()
+        )
+        if size > MAX_RUNS:
+            raise ValueError(f"A study may have {MAX_RUNS:,} runs, but this one has {size:,}.")
+        self.arms = [
+            self._arm(name, variant, point)
+            for name, variant in chosen.items()
+            for point in _points(self._grid(variant))
+        ]
+        if len({arm.name for arm in self.arms}) < len(self.arms):
+            raise ValueError("Two rows of the study have one name. Is a grid value given twice?")
+
+    def _grid(self, variant: Variant) -> Mapping[str, list[Any]]:
+        return self.study.grid if variant.grid is None else variant.grid
+
+    def _tuning(self, variant: Variant) -> Mapping[str, list[Any]]:
+        return self.study.tuning if variant.tune else {}
+
+    def _arm(self, name: str, variant: Variant, point: dict[str, Any]) -> Arm:
+        try:
+            candidates = tuple(
+                Candidate(
+                    tuned, tuple(self._run(name, point | tuned, seed) for seed in self.study.seeds)
+                )
+                for tuned in _points(self._tuning(variant))
+            )
+            inference = Inference.of(self._settings(variant, point))
+            return Arm(name, describe(point), candidates, inference)
+        except ValueError as error:
+            raise ValueError(f"{_join(name, describe(point)) or 'The study'}: {error}") from None
+
+    def _settings(self, variant: Variant, varied: dict[str, Any]) -> dict[str, Any]:
+        if clash := varied.keys() & self._overrides.keys():
+            raise ValueError(f"the study varies {min(clash)}, so it cannot be set for all runs.")
+        schedule = {} if self._paper else self.study.schedule
+        own = self.study.settings_of(variant)
+        return self.study.settings | schedule | own | varied | dict(self._overrides)
+
+    def _run(self, name: str, varied: dict[str, Any], seed: int) -> Run:
+        variant = self.study.variant(name)
+        settings = _of_training(self._settings(variant, varied))
+        if "seed" in settings:
+            raise ValueError("a study takes a list of seeds, such as seeds = [0, 1, 2], not seed.")
+        if variant.frozen_backbone is not None:
+            settings["frozen_backbone"] = self._source(variant.frozen_backbone, varied, seed).name
+        preset, paper = settings.pop("preset", None), settings.pop("paper", self._paper)
+        if not isinstance(paper, bool) or not isinstance(preset, str | None):
+            raise ValueError(
+                f"preset must be a name and paper true or false, not {preset!r}, {paper!r}."
+            )
+        config = configure(settings | {"seed": seed}, preset=preset, paper=paper)
+        config = with_networks(config, self._dataset)
+        key = config.model_dump_json()
+        if key not in self._names:
+            self._names[key] = self._free_name(_join(name, describe(_of_training(varied))), seed)
+        return self.runs.setdefault(self._names[key], Run(self._names[key], config))
+
+    def _source(self, name: str, varied: dict[str, Any], seed: int) -> Run:
+        """Return the run whose backbone is frozen: one for all heads and training settings."""
+        source = self.study.variant(name)
+        if source.frozen_backbone is not None or self._tuning(source):
+            raise ValueError(
+                f"the backbone of {name!r} must be one plain run. Give that variant tune = false "
+                "and no frozen_backbone."
+            )
+        own = self._grid(source)
+        return self._run(name, {key: varied[key] for key in own if key in varied}, seed)
+
+    def _free_name(self, label: str, seed: int) -> str:
+        stem = re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:80] or "run"
+        names = (f"{stem}-seed{seed}" + (f"-{n}" if n > 1 else "") for n in count(1))
+        name = next(name for name in names if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """Write settings as ``key=value, …``."""
+    return ", ".join(f"{k.removeprefix(INFERENCE)}={value_text(v)}" for k, v in settings.items())
+
+
+def value_text(value: Any) -> str:
+    """Write a setting's value as a TOML file has it, without quotes."""
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _of_training(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not key.startswith(INFERENCE)}
+
+
+def _points(grid: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def _join(variant: str, point: str) -> str:
+    return f"{variant} ({point})" if variant and point else variant or point

@@ -1,0 +1,183 @@
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from statistics import fmean, stdev
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import qphead
+from qphead.cli import app
+from qphead.experiments import RunFolder, evaluate, study
+from qphead.experiments.run_folder import sole_writer
+from qphead.experiments.studies.folder import REPORT_FILES
+from qphead.experiments.studies.results import Difference, compare
+from qphead.experiments.studies.workers import Bench, Workers
+from sgg_backbone.data.export import write_coco
+
+ODD = "=1+1 <b>$x_%$ & \\input{y}"
+STUDY = f"""
+seeds = [0, 1]
+settings.model = {{ object_features = 16, state_features = 16 }}
+schedule.training = {{ epochs = 4, batch_size = 16, validations = 2, learning_rate = 0.03 }}
+tuning.training.learning_rate = [1e-9, 0.03]
+curves = [{{ title = "Curves", variants = ["MLP"] }}]
+
+[variants]
+MLP = {{ head = {{ name = "mlp", hidden_features = 16 }}, tune = false }}
+'{ODD}' = {{ like = "MLP", inference.balance = 0.25, tune = false }}
+Circuit = {{ frozen_backbone = "MLP", head.num_heads = 2, training.validations = 1 }}
+"""
+WITHOUT_TIMES = ["runs.csv", "summary.csv", "differences.csv", "predicates.csv"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_training_curves():
+    with pytest.MonkeyPatch.context() as patch:
+        blank = type("Blank", (), {"savefig": lambda self, path, dpi: path.touch()})
+        patch.setattr("qphead.experiments.training.draw_curves", lambda history: blank())
+        yield
+
+
+@pytest.fixture(scope="module")
+def inputs(dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    (folder / "mine.toml").write_text(STUDY)
+    write_coco(dataset, folder / "data")
+    return folder / "mine.toml", folder / "data"
+
+
+@pytest.fixture(scope="module")
+def report(inputs, tmp_path_factory):
+    return study(*inputs, tmp_path_factory.mktemp("study"), workers=0, device="cpu")
+
+
+@pytest.mark.parametrize("protocol", ["standard", "annotated-pairs"])
+def test_a_row_is_the_mean_and_spread_of_what_evaluate_gives(report, inputs, protocol):
+    assert not report.failures
+    for name, row in json.loads((report.folder / "results.json").read_text())["rows"].items():
+        balance = 0.25 if name == ODD and protocol == "standard" else None
+        seeds = [
+            evaluate(report.folder / run["folder"], inputs[1], protocol=protocol, balance=balance)
+            for run in row["runs"]
+        ]
+        for metric, spread in row["metrics"][protocol].items():
+            values = [seed[metric] for seed in seeds]
+            assert spread == pytest.approx({"mean": fmean(values), "sd": stdev(values)}, abs=1e-9)
+
+
+def test_tuning_chooses_on_validation_and_scores_the_winner_alone(report):
+    row = report.rows[2]
+    assert row.first.config.training.learning_rate == 0.03
+    for candidate, score in zip(row.arm.candidates, row.tuning, strict=True):
+        folders = [RunFolder(report.folder / "runs" / run.name) for run in candidate.runs]
+        assert score.mean == fmean(each.history().best.metrics["F@100"] for each in folders)
+        scored = (folders[0].path / "measurements").exists()
+        assert scored == (score.mean == max(each.mean for each in row.tuning))
+
+
+def test_a_head_alone_is_a_whole_run_with_its_sources_backbone(report):
+    source, head = (qphead.load(report.folder / "runs" / report.rows[i].first.run) for i in (0, 2))
+    assert isinstance(head.head, qphead.QPHead)
+    for name, value in source.backbone.state_dict().items():
+        assert name.startswith("head.") or value.equal(head.backbone.state_dict()[name])
+
+
+def test_a_difference_is_paired_over_images(report):
+    first, second = report.rows[0], report.rows[2]
+    same = compare(first, first, "standard", "mR@100")
+    assert (same.low, same.high, same.clear) == (0, 0, False)
+
+    def recalls(row):  # Of each image: R@100's hits are the first column of the third row.
+        tallies = [each.scores.tallies["standard"].toarray() for each in row.outcomes.values()]
+        return np.mean([each.reshape(len(each), 7, -1)[:, 2, 0] for each in tallies], axis=0)
+
+    gaps, found = recalls(second) - recalls(first), compare(second, first, "standard", "R@100")
+    assert found.difference == pytest.approx(gaps.mean())
+    width = 2 * 1.96 * gaps.std() / len(gaps) ** 0.5
+    assert found.high - found.low == pytest.approx(width, rel=0.15)
+    assert str(Difference("", "", "", "", -1e-5, -0.0123, 0.02, (), True)) == "+0.0 [-1.2, +2.0] *"
+
+
+def test_a_name_stays_text_in_every_file(report):
+    page, latex = ((report.folder / name).read_text() for name in ("report.html", "tables.tex"))
+    assert "<b>" not in page and "&lt;b&gt;$x_%$ &amp;" in page
+    assert r"\input{" not in latex and r"\$x\_\%\$ \& {\textbackslash}input\{y\}" in latex
+    for name in WITHOUT_TIMES:
+        with (report.folder / name).open(newline="") as file:
+            assert {row["row"] for row in csv.DictReader(file)} - {"MLP", "Circuit"} == {f"'{ODD}"}
+
+
+def test_a_study_killed_halfway_resumes_to_the_same_tables(report, inputs, tmp_path):
+    command = [sys.executable, "-m", "qphead", "study", *inputs, "--out", tmp_path / "a"]
+    with subprocess.Popen([*command, "--workers=2", "--device=cpu"], stderr=subprocess.PIPE) as run:
+        # By the third job's end the backbones are trained, and a head is under way.
+        ended = (line for line in run.stderr if b"done" in line)
+        assert all(next(ended) for _ in range(3))
+        workers = psutil.Process(run.pid).children()
+        run.kill()
+    assert len(workers) >= 2
+    for worker in workers:  # They follow, and so let go of their runs.
+        while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:
+            psutil.wait_procs([worker], timeout=0.1)
+    assert not (tmp_path / "a" / "report.html").exists()
+
+    lines = []
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    resumed = study(*inputs, moved, workers=0, device="cpu", progress=lines.append)
+    assert 0 < sum("Training" in line for line in lines) <= 3
+    assert resumed.tables() == report.tables()
+    for name in WITHOUT_TIMES:
+        assert (moved / name).read_text() == (report.folder / name).read_text()
+
+
+def test_a_failed_run_stops_no_other_and_the_command_says_so(report, inputs, tmp_path):
+    folder = shutil.copytree(report.folder, tmp_path / "study")
+    broken = 'Broken = { like = "MLP", training.learning_rate = 1e30, tune = false }\n'
+    on_top = 'Orphan = { frozen_backbone = "Broken", tune = false }\n'
+    (tmp_path / "more.toml").write_text(STUDY.replace("Circuit =", broken + on_top + "Circuit ="))
+    arguments = ["study", tmp_path / "more.toml", inputs[1], "--out", folder, "--seeds", "1"]
+    done = CliRunner().invoke(app, [*map(str, arguments), "--workers=0", "--json"])
+    result = json.loads(done.stdout)
+    assert done.exit_code == 1 and done.stderr.count("Training") == 1
+    assert list(result["rows"]) == ["MLP", ODD, "Circuit"]
+    assert "not finite" in result["failures"]["Training broken-seed1"]
+    assert "backbone" in result["failures"]["Training orphan-seed1"]
+    assert "broken-seed1" in (folder / "report.html").read_text()
+
+
+def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
+    cpu, file = torch.device("cpu"), tmp_path / "after"
+    jobs = {
+        "dies": lambda bench: os.kill(os.getpid(), signal.SIGKILL),
+        "after": lambda bench: file.write_text(bench.data),
+    }
+    with Workers(Bench("data", cpu), [cpu], threads=1) as pool:
+        ended = dict(pool.run(jobs))
+    assert "died" in ended["dies"] and ended["after"] is None and file.read_text() == "data"
+
+
+def test_a_folder_that_is_not_this_studys_is_left_alone(report, inputs, dataset, tmp_path):
+    with sole_writer(report.folder, ""), pytest.raises(BlockingIOError, match="running a study"):
+        study(*inputs, report.folder)
+    other = qphead.experiments.observing.as_dataset(inputs[1])
+    other = replace(other, splits=other.splits | {"test": other.split("test").select(slice(3))})
+    with pytest.raises(ValueError, match="not the data"):
+        study(inputs[0], other, report.folder)
+
+    assert all((report.folder / name).exists() for name in REPORT_FILES)
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(FileExistsError, match="results.json"):
+        study(*inputs, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
+    (tmp_path / "study.json").write_text('{"format_version": 2}')
+    with pytest.raises(ValueError, match="format version 2"):
+        study(*inputs, tmp_path)

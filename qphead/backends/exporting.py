@@ -4,11 +4,12 @@ import io
 from pathlib import Path
 
 from boltons.fileutils import atomic_save
-from qiskit import ClassicalRegister, QuantumCircuit, qasm3, qpy, transpile
+from qiskit import ClassicalRegister, QuantumCircuit, qasm3, qpy
 from qiskit.circuit import Parameter
 from torch import Tensor
 
 from qphead.backends.layers import LayerLike, layer_rows
+from qphead.backends.translation import in_basis
 
 # All are in OpenQASM's stdgates.inc, so no file needs a gate definition.
 _GATES = ["rx", "ry", "rz", "p", "x", "y", "z", "h", "s", "sdg", "sx", "cx", "cz", "swap"]
@@ -37,10 +38,7 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
         inputs = free if x is None else head.input_values(features[index]).tolist()
         bound = head.circuit.assign_parameters(dict(zip(parameters, inputs + own, strict=True)))
         for setting, group in enumerate(head.observables.groups):
-            circuit = bound.compose(group.rotation())
-            circuit = transpile(
-                circuit, basis_gates=_GATES, optimization_level=0, qubits_initially_zero=False
-            )
+            circuit = in_basis(bound.compose(group.rotation()), _GATES)
             circuit.add_register(ClassicalRegister(head.num_qubits, "bits"))
             circuit.measure(circuit.qubits, circuit.clbits)
             circuit.name, circuit.global_phase = f"head{index}_setting{setting}", 0
@@ -68,11 +66,12 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
     qpy.dump(circuits, buffer)
     files = {f"{each.name}.qasm": _qasm(each).encode() for each in circuits}
     files["heads.qpy"] = buffer.getvalue()
-    Path(out).mkdir(parents=True, exist_ok=True)
+    out = Path(out).expanduser()
+    out.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        with atomic_save(str(Path(out, name)), overwrite_part=True) as file:
+        with atomic_save(str(out / name), overwrite_part=True) as file:
             file.write(content)
-    return [Path(out, name) for name in files]
+    return [out / name for name in files]
 
 
 def _qasm(circuit: QuantumCircuit) -> str:

@@ -7,6 +7,7 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.providers import BackendV2
 
 from qphead import backends
+from qphead.backends.translation import expanded
 from qphead.circuits import unitary_part
 from qphead.diagnostics.cost import GateCounts, gate_counts
 from qphead.diagnostics.results import Result
@@ -67,7 +68,9 @@ def device_cost(
             f"The circuit has {whole.num_qubits} qubits, but {device.name} has "
             f"{device.num_qubits}. Choose a larger device, such as 'fake_fez'."
         )
-    routed = transpile(whole, target=device.target, optimization_level=3, seed_transpiler=seed)
+    routed = transpile(
+        expanded(whole), target=device.target, optimization_level=3, seed_transpiler=seed
+    )
     if not isinstance(circuit, QuantumLayer):
         return DeviceCost(device.name, gate_counts(routed))
     plan = backends.plan(circuit.with_backend(device), torch.ones(circuit.in_features))

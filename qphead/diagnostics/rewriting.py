@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
-from qiskit.transpiler import TranspilerError
 
+from qphead.backends.translation import expanded, in_basis
 from qphead.circuits import unitary_part
 
 
@@ -35,20 +35,13 @@ def without_idle_qubits(circuit: QuantumCircuit) -> QuantumCircuit:
 
 def in_standard_gates(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return the unitary part in standard gates of one or two qubits, with nothing optimised."""
-    unitary = unitary_part(circuit)
+    unitary = expanded(unitary_part(circuit))
     gates = get_standard_gate_name_mapping()
     present = set(unitary.count_ops())
     # With these on offer, a Toffoli would become five rare gates instead of its six CNOTs.
     avoided = {"cs", "csdg", "csx"} - present
     basis = [name for name, gate in gates.items() if gate.num_qubits <= 2 and name not in avoided]
-    if present <= set(basis):
-        return unitary
-    try:
-        return transpile(
-            unitary, basis_gates=basis, optimization_level=0, qubits_initially_zero=False
-        )
-    except TranspilerError as error:
-        raise ValueError(f"The circuit has a gate with no definition: {error}") from None
+    return in_basis(unitary, basis)
 
 
 def with_free_angles(circuit: QuantumCircuit) -> QuantumCircuit:

@@ -5,7 +5,8 @@ from qiskit import qasm3, qpy
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qphead import QuantumLayer
-from qphead.backends import export
+from qphead.backends import export, trained_circuits
+from tests.backends.impostors import impostors
 
 OBSERVABLES = [SparsePauliOp(["XYII", "ZIZI"], [0.5, -1]), SparsePauliOp("IIYY")]
 
@@ -30,3 +31,12 @@ def test_both_formats_compute_what_the_layer_does(options, bound, tmp_path):
                 )
                 outputs[term["output"]] += term["coefficient"] * parity.real
         np.testing.assert_allclose(outputs, layer(x).detach(), atol=1e-10)
+
+
+def test_a_users_gate_is_written_as_what_it_does():
+    layer = QuantumLayer.from_circuit(impostors(), seed=0)
+    (circuit,) = trained_circuits(layer)
+    state = Statevector(qasm3.loads(qasm3.dumps(circuit)).remove_final_measurements(inplace=False))
+    found = [state.expectation_value(each).real for each in layer.observables]
+    np.testing.assert_allclose(found, layer().detach(), atol=1e-6)
+    assert "ry" in circuit.count_ops()

@@ -9,16 +9,18 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from torch import Tensor
 
 from qphead.backends.templates.formulas import Formulas
 from qphead.backends.templates.preparation import preparation_angles, preparation_circuit
 from qphead.backends.templates.shortening import shorten
+from qphead.backends.translation import in_basis
 from qphead.circuits import HeadCircuit
 
 MAX_PREPARED_QUBITS = 14
+_ELEMENTARY = ("rz", "sx", "x", "cx", "cz")
 
 
 class Template:
@@ -41,7 +43,7 @@ class Template:
                 'Use more, narrower heads, encoding="angle", or backend="exact".'
             )
         self.head = head
-        body = _elementary(head.body)
+        body = in_basis(head.body, _ELEMENTARY)
         places = [index for index, each in enumerate(body.data) if each.is_parameterized()]
         self._formulas = Formulas([body.data[k].params[0] for k in places], head)
 
@@ -58,7 +60,11 @@ class Template:
             else:
                 circuit.append(each.operation, qubits)
         self.settings = [
-            shorten(circuit.compose(_elementary(group.rotation())), group, len(head.observables))
+            shorten(
+                circuit.compose(in_basis(group.rotation(), _ELEMENTARY)),
+                group,
+                len(head.observables),
+            )
             for group in head.observables.groups
         ]
         used = {each for setting in self.settings for each in setting.circuit.parameters}
@@ -100,15 +106,6 @@ def head_rows(inputs: np.ndarray, weights: np.ndarray, num_heads: int) -> tuple[
     features = inputs.reshape(len(inputs) * num_heads, inputs.shape[1] // num_heads)
     own = np.tile(weights.reshape(num_heads, weights.size // num_heads), (len(inputs), 1))
     return torch.from_numpy(features), torch.from_numpy(own)
-
-
-def _elementary(circuit: QuantumCircuit) -> QuantumCircuit:
-    return transpile(
-        circuit,
-        basis_gates=["rz", "sx", "x", "cx", "cz"],
-        optimization_level=0,
-        qubits_initially_zero=False,
-    )
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor
 
 from qphead.arguments import whole_number
-from qphead.backends.network import AutogradNetwork
+from qphead.backends.network import AutogradNetwork, side_by_side
 from qphead.circuits import HeadCircuit
 
 MAX_SHOTS = 10**9
@@ -35,10 +35,7 @@ class Runner(ABC):
 
     def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
         """The same for ``(batch, heads · features)`` and flat weights, as a layer has them."""
-        heads, (batch, width) = self.num_heads, features.shape
-        by_head = features.reshape(batch, heads, width // heads).transpose(0, 1)
-        outputs = self(by_head, weights.reshape(heads, 1, len(weights) // heads))
-        return outputs.transpose(0, 1).flatten(1)
+        return side_by_side(self, self.num_heads, features, weights)
 
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return the outputs without shot noise, where the backend can leave it out."""

@@ -15,6 +15,8 @@ from qphead.backends.templates import Template, head_rows, template_of
 from qphead.backends.templates.gradients import GRADIENTS, jacobians
 from qphead.circuits import HeadCircuit
 
+_Jacobians = tuple[np.ndarray | None, np.ndarray | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class CircuitBackend(Backend):
@@ -51,9 +53,11 @@ class CircuitRunner(Runner):
         """Map ``(circuits, angles)`` to ``(circuits, outputs)``, in one submission."""
 
     def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
-        network = CircuitNetwork(self, features.requires_grad, weights.requires_grad)
+        network = _OnePass(self, features.requires_grad, weights.requires_grad)
         inputs = features.transpose(0, 1).flatten(1)
         rounded = _TorchNNFunction.apply(inputs, weights.flatten(), network, False)
+        if rounded.requires_grad:
+            rounded.register_hook(_refuse_second_derivatives)
         # The connector returns float32. This keeps its gradient, and restores the other digits.
         outputs = torch.from_numpy(network.outputs).to(features) + (rounded - rounded.detach())
         return outputs.unflatten(1, (self.num_heads, -1)).transpose(0, 1)
@@ -63,13 +67,7 @@ class CircuitRunner(Runner):
 
 
 class CircuitNetwork(NeuralNetwork):
-    """All heads of a layer. A forward or backward pass is one submission to the backend.
-
-    Attributes:
-        outputs: The result of the latest forward pass.
-    """
-
-    outputs: np.ndarray
+    """All heads of a layer. A forward or backward pass is one submission to the backend."""
 
     def __init__(
         self, runner: CircuitRunner, input_gradients: bool = True, weight_gradients: bool = True
@@ -86,12 +84,9 @@ class CircuitNetwork(NeuralNetwork):
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
         angles = self._runner.template.angles(*self._rows(input_data, weights))
-        self.outputs = self._runner.evaluate(angles).reshape(-1, *self.output_shape)
-        return self.outputs
+        return self._runner.evaluate(angles).reshape(-1, *self.output_shape)
 
-    def _backward(
-        self, input_data: np.ndarray | None, weights: np.ndarray | None
-    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+    def _backward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> _Jacobians:
         runner, needs = self._runner, (self.input_gradients, self._weight_gradients)
         wanted = {kind for kind, need in zip(("inputs", "weights"), needs, strict=True) if need}
         features, own = self._rows(input_data, weights)
@@ -116,3 +111,31 @@ class CircuitNetwork(NeuralNetwork):
         by_head = blocks.reshape(rows // heads, heads, outputs, width)
         full = np.einsum("shok,hg->shogk", by_head, np.eye(heads))
         return full.reshape(rows // heads, heads * outputs, heads * width)
+
+
+class _OnePass(CircuitNetwork):
+    """The network of one forward pass. Going back through it again runs no further circuits.
+
+    Attributes:
+        outputs: The result of that pass.
+    """
+
+    outputs: np.ndarray
+    _jacobians: _Jacobians | None = None
+
+    def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
+        self.outputs = super()._forward(input_data, weights)
+        return self.outputs
+
+    def _backward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> _Jacobians:
+        self._jacobians = self._jacobians or super()._backward(input_data, weights)
+        return self._jacobians
+
+
+def _refuse_second_derivatives(gradient: Tensor) -> None:
+    # The connector would take its Jacobians for constants, and so give wrong ones.
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "Aer and devices give first derivatives only, so create_graph=True is refused. "
+            'Use backend="exact" or a noise-aware one, such as "noisy_fez".'
+        )

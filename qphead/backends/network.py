@@ -13,6 +13,14 @@ from qphead.circuits import HeadCircuit
 HeadFunction = Callable[[Tensor, Tensor], Tensor]
 
 
+def side_by_side(function: HeadFunction, heads: int, features: Tensor, weights: Tensor) -> Tensor:
+    """Apply ``function`` to ``(batch, heads · features)`` and flat weights, as a layer has them."""
+    batch, width = features.shape
+    by_head = features.reshape(batch, heads, width // heads).transpose(0, 1)
+    outputs = function(by_head, weights.reshape(heads, 1, len(weights) // heads))
+    return outputs.transpose(0, 1).flatten(1)
+
+
 class AutogradNetwork(NeuralNetwork):
     """Gives outputs and Jacobians in double precision, with input gradients on.
 
@@ -33,27 +41,22 @@ class AutogradNetwork(NeuralNetwork):
             output_shape=num_heads * len(head.observables),
             input_gradients=True,
         )
-        self._function, self._noiseless, self._num_heads = function, noiseless, num_heads
+        self._function = partial(side_by_side, function, num_heads)
+        self._noiseless = partial(side_by_side, noiseless, num_heads)
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
-        return self._flat(self._function, *_tensors(input_data, weights)).numpy()
+        return self._function(*_tensors(input_data, weights)).numpy()
 
     def _backward(
         self, input_data: np.ndarray | None, weights: np.ndarray | None
     ) -> tuple[np.ndarray | None, np.ndarray]:
         inputs, shared = _tensors(input_data, weights)
-        jacobians = torch.func.jacrev(partial(self._flat, self._noiseless), argnums=(0, 1))
+        jacobians = torch.func.jacrev(self._noiseless, argnums=(0, 1))
         of_inputs, of_weights = torch.func.vmap(jacobians, in_dims=(0, None), chunk_size=16)(
             inputs.unsqueeze(1), shared
         )
         of_inputs, of_weights = of_inputs[:, 0, :, 0].numpy(), of_weights[:, 0].numpy()
         return of_inputs if self.input_gradients else None, of_weights
-
-    def _flat(self, function: HeadFunction, inputs: Tensor, weights: Tensor) -> Tensor:
-        heads = self._num_heads
-        features = inputs.reshape(len(inputs), heads, self.num_inputs // heads).transpose(0, 1)
-        outputs = function(features, weights.reshape(heads, 1, self.num_weights // heads))
-        return outputs.transpose(0, 1).flatten(1)
 
 
 def _tensors(input_data: np.ndarray | None, weights: np.ndarray | None) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from qiskit_machine_learning.connectors import TorchConnector
 
 from qphead import QuantumLayer
 from qphead.circuits import ANSATZE, ENCODINGS
+from tests.backends.impostors import impostors
 from tests.references import as_function, statevector_outputs, with_gradients
 
 
@@ -55,6 +56,17 @@ def test_shared_parameters_expressions_and_controlled_rotations():
     assert_agree(exact, features(3, exact))
 
 
+def test_a_users_gate_is_not_taken_for_the_standard_one_of_its_name():
+    circuit = impostors()
+    exact = QuantumLayer.from_circuit(circuit, circuit.parameters[:1], seed=0).double()
+    x = features(3, exact)
+    found, expected = (
+        with_gradients(as_function(layer), x, exact.weight)
+        for layer in (exact.with_backend("aer"), exact)
+    )
+    torch.testing.assert_close(found, expected, atol=2e-6, rtol=1e-5)
+
+
 def submissions(layer, monkeypatch):
     sizes, evaluate = [], layer._runner.evaluate
     monkeypatch.setattr(layer._runner, "evaluate", lambda a: sizes.append(len(a)) or evaluate(a))
@@ -72,6 +84,24 @@ def test_a_backward_pass_is_one_submission_of_what_is_needed(
     sizes = submissions(layer, monkeypatch)
     layer(features(1, layer).requires_grad_(of_inputs)).sum().backward()
     assert sizes == [2, 2 * circuits]
+
+
+def test_going_back_through_a_pass_again_runs_nothing(monkeypatch):
+    exact = QuantumLayer(2, 1, 1, seed=0).double()
+    layer, x = exact.with_backend("aer"), features(2, exact)
+    sizes = submissions(layer, monkeypatch)
+    found, expected = (torch.autograd.functional.jacobian(each, x) for each in (layer, exact))
+    torch.testing.assert_close(found, expected, atol=2e-6, rtol=0)
+    assert len(sizes) == 2
+
+
+def test_second_derivatives_are_refused_before_any_circuit_runs(monkeypatch):
+    layer = QuantumLayer(2, 1, 1, backend="aer")
+    loss = layer(features(1, layer)).square().sum()
+    sizes = submissions(layer, monkeypatch)
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(loss, layer.weight, create_graph=True)
+    assert not sizes
 
 
 def test_spsa_is_right_on_average():

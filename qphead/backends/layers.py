@@ -24,6 +24,15 @@ class LayerLike(Protocol):
     def weight(self) -> Tensor: ...
 
 
+class HeadLike(Protocol):
+    """A ``QPHead``: a layer, and the map from the head's input to the layer's."""
+
+    @property
+    def layer(self) -> LayerLike: ...
+
+    def encode(self, x: Tensor) -> Tensor: ...
+
+
 def layer_rows(
     layer: LayerLike, x: Tensor | np.ndarray | None
 ) -> tuple[Tensor, Tensor, tuple[int, ...]]:

@@ -3,7 +3,8 @@
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -24,6 +25,22 @@ def check_budget(seconds: object) -> None:
         raise ValueError(f"max_qpu_seconds must be a finite number ≥ 0, but it is {seconds!r}.")
 
 
+@dataclass(eq=False)
+class Allowance:
+    """What one job may take. All of it is set aside until the job's real cost is known.
+
+    Attributes:
+        estimate: The seconds that were charged for it.
+        most: The seconds after which the service is told to stop it.
+        usage: Returns the job's final cost, or ``None`` while there is none. It is set once the
+            submission is over.
+    """
+
+    estimate: float
+    most: int
+    usage: Callable[[], float | None] | None = None
+
+
 class Ledger:
     """The QPU seconds charged to one budget, which all copies of a layer share.
 
@@ -32,8 +49,9 @@ class Ledger:
 
     def __init__(self, owned: bool = True) -> None:
         self.spent = 0.0
+        self._open: list[Allowance] = []
         self._process = os.getpid() if owned else None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ledger":
         return self
@@ -41,23 +59,39 @@ class Ledger:
     def __reduce__(self) -> tuple[Any, ...]:
         return Ledger, (False,)
 
-    def charge(self, seconds: float, limit: float = math.inf) -> float:
-        """Charge ``seconds`` if they fit within ``limit``, and return what was left before."""
+    def reserve(self, estimates: Sequence[float], limit: float = math.inf) -> list[Allowance]:
+        """Charge these jobs, all or none, and allow each an overrun that fits within ``limit``."""
         if self._process != os.getpid():
             raise BudgetError(
                 "This layer was copied from another process or a file, and its QPU budget stayed "
                 "behind. Give it one with with_backend(name, max_qpu_seconds=...)."
             )
         with self._lock:
-            left = limit - self.spent
+            self.settle()
+            held = sum(each.most - each.estimate for each in self._open)
+            seconds, left = sum(estimates), limit - self.spent - held
             if seconds > left:
+                aside = f", as {held:.0f} are set aside until earlier jobs end" if held else ""
                 raise BudgetError(
                     f"This takes about {seconds:.1f} QPU seconds, but {max(left, 0):.1f} of the "
-                    f"budget of {limit:g} are left. Nothing was sent. Raise max_qpu_seconds, or "
-                    'use fewer samples or shots, or gradient="spsa".'
+                    f"budget of {limit:g} are left{aside}. Nothing was sent. Raise "
+                    'max_qpu_seconds, or use fewer samples or shots, or gradient="spsa".'
                 )
+            total = min(OVERRUN * seconds, left)
+            allowances = [Allowance(each, math.floor(each * total / seconds)) for each in estimates]
             self.spent += seconds
-        return left
+            self._open += allowances
+        return allowances
+
+    def settle(self) -> None:
+        """Charge what ended jobs took beyond their estimates, and free the rest of their time."""
+        with self._lock:
+            for each in list(self._open):
+                # While the service cannot be asked, the time stays set aside.
+                with suppress(OSError):
+                    if each.usage and (used := each.usage()) is not None:
+                        self.spent += max(used - each.estimate, 0)
+                        self._open.remove(each)
 
 
 @dataclass(frozen=True)
@@ -80,14 +114,13 @@ class Permission:
                 "with max_qpu_seconds=..., or try a simulated device such as 'fake_fez'."
             )
 
-    def grant(self, device: str, seconds: float) -> float:
-        """Charge an estimate, and return the factor by which the jobs may exceed theirs."""
+    def grant(self, device: str, estimates: Sequence[float]) -> list[Allowance]:
+        """Charge the estimates of some jobs, and return what each may take."""
         self.require(device)
         if self.limit is not None:
-            return min(OVERRUN, self.ledger.charge(seconds, self.limit) / seconds)
-        if not (self.confirm and self.confirm(seconds)):
+            return self.ledger.reserve(estimates, self.limit)
+        if not (self.confirm and self.confirm(sum(estimates))):
             raise BudgetError(
                 f"Not confirmed, so nothing was sent to {device}. Give --yes or a budget."
             )
-        self.ledger.charge(seconds)
-        return OVERRUN
+        return self.ledger.reserve(estimates)

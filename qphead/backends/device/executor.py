@@ -54,7 +54,7 @@ class Executor(ABC):
         return self.configured("default_rep_delay") or DEFAULT_REPETITION_DELAY
 
     @abstractmethod
-    def start(self, task: Task, tag: str, max_seconds: float) -> str:
+    def start(self, task: Task, tag: str, max_seconds: int) -> str:
         """Submit a job under ``tag``, to be stopped after ``max_seconds``, and return its id."""
 
     def find(self, tag: str) -> str | None:
@@ -62,8 +62,12 @@ class Executor(ABC):
         return None
 
     @abstractmethod
-    def poll(self, job_id: str) -> Progress:
-        """Return how far a job is, without waiting."""
+    def poll(self, job_id: str) -> Progress | None:
+        """Return how far a job is, without waiting; ``None`` if the device does not know it."""
+
+    def usage(self, job_id: str) -> float | None:
+        """Return what an ended job is said to have cost, and ``None`` until that is final."""
+        return 0.0
 
     @abstractmethod
     def fetch(self, job_id: str, task: Task) -> Outcome:

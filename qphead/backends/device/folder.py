@@ -31,7 +31,7 @@ class JobFolder:
     """Reads and writes one folder. ``job.json`` is written last, so it marks a whole folder."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self._lock = FileLock(self.path / "job.lock")
 
     def exists(self) -> bool:

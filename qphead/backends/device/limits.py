@@ -3,6 +3,7 @@
 The figures are those of IBM's guides "Job limits", "Maximum execution time" and "Workload usage".
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -59,6 +60,9 @@ def split(pubs: Sequence[Pub], sampling: Sampling, target: Target, delay: float)
             jobs[-1].executions += rounds * executions
             jobs[-1].estimated_seconds += rounds * seconds
             start, room = start + rounds, room - rounds * share
+    # The service's limit on a job is in whole seconds, so a budget must cover whole seconds.
+    for job in jobs:
+        job.estimated_seconds = float(math.ceil(job.estimated_seconds))
     return jobs
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import networkx as nx
 from torch import Tensor
@@ -11,7 +11,7 @@ from qphead.backends.device.chip import chip_graph
 from qphead.backends.device.damping import damping
 from qphead.backends.device.jobs import dispatcher_of
 from qphead.backends.device.tiling import Tile
-from qphead.backends.layers import LayerLike, layer_rows
+from qphead.backends.layers import HeadLike, LayerLike, layer_rows
 from qphead.backends.templates import template_of
 
 
@@ -70,11 +70,15 @@ class Plan:
         picture(self.chip, self.tiles, self.coordinates, title).savefig(path, dpi=150)
 
 
-def plan(layer: LayerLike, x: Tensor | None = None) -> Plan:
+def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
     """Return the gates, tiles, executions, jobs and QPU seconds that ``layer(x)`` would take.
 
     For a real device this reads its calibration, which needs an account and costs nothing.
+    ``layer`` may be a ``QPHead``.
     """
+    if not hasattr(layer, "definition") and hasattr(layer, "encode"):
+        return plan(layer.layer, None if x is None else layer.encode(x))
+    layer = cast(LayerLike, layer)
     features, weights, _ = layer_rows(layer, x)
     dispatcher, angles = (
         dispatcher_of(layer),

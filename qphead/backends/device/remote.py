@@ -1,10 +1,10 @@
 """Real devices: IBM's, through the Runtime's Sampler, and those of other providers."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 import qiskit_ibm_runtime as runtime
 from ibm_cloud_sdk_core import ApiException
@@ -61,7 +61,14 @@ class IBMExecutor(Executor):
     def named(cls, name: str, instance: str | None) -> "IBMExecutor":
         """Sign in with Qiskit's saved account or its environment variables."""
         with _reaching_ibm():
-            service = runtime.QiskitRuntimeService(instance=instance)
+            try:
+                service = runtime.QiskitRuntimeService(instance=instance)
+            except runtime.IBMInputValueError:
+                # Its message quotes the instance, where a token is easily pasted by mistake.
+                which = f"the job's instance, {instance}" if instance else "the instance given"
+                raise ValueError(
+                    f"Your IBM Quantum account has no access to {which}. {_HOW_TO_SIGN_IN}"
+                ) from None
             try:
                 backend = service.backend(name)
             except QiskitBackendNotFoundError:
@@ -71,10 +78,10 @@ class IBMExecutor(Executor):
                 ) from None
         return cls(backend, service)
 
-    def start(self, task: Task, tag: str, max_seconds: float) -> str:
+    def start(self, task: Task, tag: str, max_seconds: int) -> str:
         options = sampler_options(task.sampling) | {
             "environment": {"job_tags": ["qphead", tag]},
-            "max_execution_time": min(math.ceil(max_seconds), MAX_JOB_SECONDS),
+            "max_execution_time": min(max_seconds, MAX_JOB_SECONDS),
         }
         pubs = sampler_pubs(task.pubs, self.backend.num_qubits)
         with _reaching_ibm():
@@ -85,15 +92,23 @@ class IBMExecutor(Executor):
             found = self._service.jobs(job_tags=[tag], instance=self.address.instance)
         return found[0].job_id() if found else None
 
-    def poll(self, job_id: str) -> Progress:
+    def poll(self, job_id: str) -> Progress | None:
         with _reaching_ibm():
-            job = self._service.job(job_id)
+            try:
+                job = self._service.job(job_id)
+            except runtime.RuntimeJobNotFound:
+                return None
             state = job.status()
             if state in ("ERROR", "CANCELLED"):
                 return Progress("failed", job.error_message() or "It was cancelled.")
         if state == "DONE":
             return Progress("finished")
         return Progress("running" if state == "RUNNING" else "queued")
+
+    def usage(self, job_id: str) -> float | None:
+        with _reaching_ibm():
+            job = self._service.job(job_id)
+            return _final_usage(job.metrics()) if job.in_final_state() else None
 
     def fetch(self, job_id: str, task: Task) -> Outcome:
         with _reaching_ibm():
@@ -105,8 +120,15 @@ class IBMExecutor(Executor):
         if times.get("created") and times.get("finished"):
             created, finished = (datetime.fromisoformat(times[k]) for k in ("created", "finished"))
             latency = (finished - created).total_seconds()
-        usage = metrics.get("usage", {}).get("qpu_charge_time_seconds")
-        return Outcome(tile_counts(result, task.pubs), usage, latency)
+        return Outcome(tile_counts(result, task.pubs), _final_usage(metrics), latency)
+
+
+def _final_usage(metrics: dict[str, Any]) -> float | None:
+    """The service works out the charge after a job ends, and gives a part of it until then."""
+    usage = metrics.get("usage", {})
+    if usage.get("status", "pending") == "pending":
+        return None
+    return usage.get("qpu_charge_time_seconds") or 0.0
 
 
 class ProviderExecutor(Executor):
@@ -116,7 +138,7 @@ class ProviderExecutor(Executor):
         super().__init__(backend, "provider")
         self._results: dict[str, tuple[PrimitiveResult, float]] = {}
 
-    def start(self, task: Task, tag: str, max_seconds: float) -> str:
+    def start(self, task: Task, tag: str, max_seconds: int) -> str:
         began, pubs = time.perf_counter(), sampler_pubs(task.pubs, self.backend.num_qubits)
         job = BackendSamplerV2(backend=self.backend).run(pubs, shots=task.sampling.shots)
         self._results[tag] = job.result(), time.perf_counter() - began

@@ -39,7 +39,7 @@ class SimulatedExecutor(Executor):
         super().__init__(backend, kind)
         self._tiles: dict[Tile, _NoisyTile] = {}
 
-    def start(self, task: Task, tag: str, max_seconds: float) -> str:
+    def start(self, task: Task, tag: str, max_seconds: int) -> str:
         return tag
 
     def find(self, tag: str) -> str:

@@ -8,13 +8,13 @@ import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
 from qphead.backends.counts import Counts
-from qphead.backends.device.budget import Permission
+from qphead.backends.device.budget import Allowance, Permission
 from qphead.backends.device.chip import check_supported
 from qphead.backends.device.executor import Executor, Task
 from qphead.backends.device.folder import JobFolder
@@ -30,6 +30,8 @@ GRACE_SECONDS = 30.0
 LONG_PAST_SECONDS = 3600.0
 POLL_SECONDS = 2.0
 
+_UNKNOWN = "The service does not know it: it was deleted, has expired, or is another account's."
+
 State = Literal["unsent", "unconfirmed", "queued", "running", "finished", "collected", "failed"]
 
 
@@ -42,8 +44,8 @@ class JobStatus:
     """Where one job stands.
 
     Attributes:
-        state: "unconfirmed" means that its submission was cut off, and the service does not list
-            it yet. "finished" means that its counts can be collected.
+        state: "unconfirmed" means that it was sent, or its submission was cut off, and the service
+            does not list it yet. "finished" means that its counts can be collected.
     """
 
     state: State
@@ -58,7 +60,6 @@ class Tracker:
         self, folder: JobFolder, permission: Permission, device: Device | Executor | None = None
     ) -> None:
         self.folder, self._permission, self._device = folder, permission, device
-        self._charged: set[int] = set()
         self._first_missed: dict[str, float] = {}
 
     @cached_property
@@ -87,9 +88,9 @@ class Tracker:
         """Write a new folder and send its jobs, if they are allowed. The caller holds the lock."""
         self.experiments = experiments
         jobs = list(range(len(manifest.jobs)))
-        overrun = self._clear(manifest, jobs)
+        allowances = self._clear(manifest, jobs)
         self.folder.create(manifest, experiments, notes)
-        self._start(manifest, jobs, overrun)
+        self._start(manifest, allowances)
 
     def status(self) -> list[JobStatus]:
         """Return where each job stands, and change nothing."""
@@ -105,14 +106,17 @@ class Tracker:
                 if all(each.state != "unconfirmed" for each in found):
                     due = ("unsent", "failed") if resubmit else ("unsent",)
                     if jobs := [job for job, each in enumerate(found) if each.state in due]:
-                        self._start(manifest, jobs, self._clear(manifest, jobs))
+                        self._start(manifest, self._clear(manifest, jobs))
                     return
             time.sleep(POLL_SECONDS)
 
     def gather(self, timeout: float | None = None) -> Estimates:
         """Wait for the jobs, saving the counts of each as it finishes, and decode them."""
         deadline = time.monotonic() + (np.inf if timeout is None else timeout)
-        self.folder.require()
+        manifest = self.folder.manifest()
+        # This takes no lock, so a collected folder opens where it cannot be written to.
+        if all(map(self.folder.has_counts, range(len(manifest.jobs)))):
+            return self._decode(manifest)
         while True:
             with self.folder.locked():
                 manifest, found = self._refresh()
@@ -128,6 +132,7 @@ class Tracker:
                     f"process: collect {self.folder.path} later."
                 )
             time.sleep(min(POLL_SECONDS, max(deadline - time.monotonic(), 0)))
+        self._permission.ledger.settle()
         if lacking := [each for each in found if each.state in ("unsent", "failed")]:
             raise JobError(
                 f"{len(lacking)} of {len(found)} jobs in {self.folder.path} have no result. "
@@ -142,17 +147,19 @@ class Tracker:
         attempt = manifest.jobs[job].attempts[-1]
         if self.folder.has_counts(job):
             return JobStatus("collected", attempt.job_id)
-        if attempt.failure:
+        # A job that was not found is asked for again, since it may yet be.
+        if attempt.failure not in (None, _UNKNOWN):
             return JobStatus("failed", attempt.job_id, attempt.failure)
-        if job_id := attempt.job_id or self.executor.find(attempt.tag):
-            state, reason = self.executor.poll(job_id)
-            return JobStatus(state, job_id, reason)
+        job_id = attempt.job_id or self.executor.find(attempt.tag)
+        if job_id and (progress := self.executor.poll(job_id)):
+            return JobStatus(progress.state, job_id, progress.reason)
         if not manifest.address.found_by_name:
             return JobStatus("failed", None, "It was cut off, and its provider cannot be asked.")
         now = time.time()
         sought = now - self._first_missed.setdefault(attempt.tag, now)
-        doubtful = sought < GRACE_SECONDS and now - attempt.started < LONG_PAST_SECONDS
-        return JobStatus("unconfirmed" if doubtful else "unsent")
+        if sought < GRACE_SECONDS and now - attempt.started < LONG_PAST_SECONDS:
+            return JobStatus("unconfirmed", job_id)
+        return JobStatus("failed", job_id, _UNKNOWN) if job_id else JobStatus("unsent")
 
     def _refresh(self) -> tuple[Manifest, list[JobStatus]]:
         """Read the folder under its lock, and record the ids and failures that have turned up."""
@@ -170,8 +177,8 @@ class Tracker:
         sections = [pubs[k].section(start, stop) for k, start, stop in manifest.jobs[job].sections]
         return Task(sections, manifest.request.sampling, (manifest.seed, job))
 
-    def _clear(self, manifest: Manifest, jobs: list[int]) -> float:
-        """Check the circuits and pay for ``jobs``, all or none; return the overrun allowed."""
+    def _clear(self, manifest: Manifest, jobs: list[int]) -> dict[int, Allowance]:
+        """Check the circuits and pay for ``jobs``, all or none; return what each may take."""
         target = self.executor.backend.target
         for experiment in self.experiments:
             for pub in (experiment.data, experiment.readout):
@@ -179,22 +186,26 @@ class Tracker:
                     check_supported(circuit, tile, target)
         # The executor decides, so that an edited folder cannot pass a real device off as free.
         if not self.executor.address.paid:
-            return 1.0
-        seconds = sum(manifest.jobs[job].estimated_seconds for job in jobs)
-        overrun = self._permission.grant(manifest.address.name, seconds)
-        self._charged.update(jobs)
-        return overrun
+            return {job: Allowance(0, 0) for job in jobs}
+        estimates = [manifest.jobs[job].estimated_seconds for job in jobs]
+        allowances = self._permission.grant(manifest.address.name, estimates)
+        return dict(zip(jobs, allowances, strict=True))
 
-    def _start(self, manifest: Manifest, jobs: list[int], overrun: float) -> None:
-        for job in jobs:
-            attempt = Attempt(tag=f"qphead-{uuid.uuid4().hex}", started=time.time())
-            manifest.jobs[job].attempts.append(attempt)
-            self.folder.save_manifest(manifest)
-            most = overrun * manifest.jobs[job].estimated_seconds
-            attempt.job_id = self.executor.start(self._task(manifest, job), attempt.tag, most)
-            self.folder.save_manifest(manifest)
-            if not manifest.address.found_by_name:
-                self._fetch(manifest, job)
+    def _start(self, manifest: Manifest, allowances: Mapping[int, Allowance]) -> None:
+        attempts: dict[int, Attempt] = {}
+        try:
+            for job, allowance in allowances.items():
+                attempt = Attempt(tag=f"qphead-{uuid.uuid4().hex}", started=time.time())
+                manifest.jobs[job].attempts.append(attempt)
+                self.folder.save_manifest(manifest)
+                task, attempts[job] = self._task(manifest, job), attempt
+                attempt.job_id = self.executor.start(task, attempt.tag, allowance.most)
+                self.folder.save_manifest(manifest)
+                if not manifest.address.found_by_name:
+                    self._fetch(manifest, job)
+        finally:
+            for job, allowance in allowances.items():
+                allowance.usage = partial(_usage, self.executor, attempts.get(job), time.time())
 
     def _fetch(self, manifest: Manifest, job: int) -> None:
         record = manifest.jobs[job]
@@ -203,10 +214,6 @@ class Tracker:
         attempt.qpu_seconds, attempt.latency_seconds = outcome.qpu_seconds, outcome.latency_seconds
         self.folder.save_manifest(manifest)
         self.folder.save_counts(job, outcome.counts)
-        if job in self._charged:
-            self._permission.ledger.charge(
-                max((outcome.qpu_seconds or 0) - record.estimated_seconds, 0)
-            )
 
     def _decode(self, manifest: Manifest) -> Estimates:
         pubs = [pub for experiment in self.experiments for pub in experiment.pubs]
@@ -216,3 +223,10 @@ class Tracker:
                 parts[k].append(counts.renumbered(start * len(pubs[k].tiles)))
         rows = int(np.prod(manifest.request.shape)) // self.experiments[0].coefficients.shape[1]
         return decode(self.experiments, [Counts.join(each) for each in parts], rows)
+
+
+def _usage(executor: Executor, attempt: Attempt | None, ended: float) -> float | None:
+    """Return the final cost of an attempt, if one was made, whose submission ``ended`` then."""
+    if attempt and (job_id := attempt.job_id or executor.find(attempt.tag)):
+        return executor.usage(job_id)
+    return None if attempt and time.time() - ended < GRACE_SECONDS else 0.0

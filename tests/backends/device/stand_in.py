@@ -36,6 +36,7 @@ class StandIn:
         stalled: While true, every job is queued.
         unlisted: While true, no job is found by its tag.
         charge: The QPU seconds that each job is said to have taken.
+        billed: While false, that figure is still being worked out.
         dead: Couplers that are reported dead.
     """
 
@@ -45,7 +46,7 @@ class StandIn:
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
         self.fates, self.stalled, self.unlisted, self.charge, self.dead = [], False, False, 1, []
-        self.connections = 0
+        self.connections, self.billed = 0, True
         instance = {
             "crn": INSTANCE,
             "name": "x",
@@ -129,6 +130,8 @@ class StandIn:
     def job_metadata(self, job_id):
         times = {"created": "2026-01-01T00:00:00Z", "finished": "2026-01-01T00:01:30.5Z"}
         usage = {"status": "complete", "qpu_charge_time_seconds": self.charge}
+        if not self.billed:
+            usage = {"status": "pending", "qpu_charge_time_seconds": 0}
         return {"timestamps": times, "usage": usage}
 
     def job_results(self, job_id):

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import traceback
 
 import pytest
 import torch
@@ -11,9 +12,10 @@ from qiskit.providers import BackendV2, Options
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import QiskitRuntimeService
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 
 from qphead import QPHead, QuantumLayer
-from qphead.backends import BudgetError, collect, plan, submit
+from qphead.backends import BudgetError, JobError, collect, plan, submit
 from tests.backends.device.stand_in import NAME, TOKEN
 
 EXACT = QuantumLayer(2, 1, 1, "angle", "bel", seed=0)
@@ -40,19 +42,74 @@ def test_a_confirmation_is_told_the_planned_cost(service, tmp_path):
 
 
 def test_a_training_loop_stops_at_the_budget_however_the_layer_is_copied(service):
-    layer = first = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=11)
+    layer = first = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=14.5)
 
     def train(layer):
         for _ in range(9):
             layer(X).sum().backward()
             layer = copy.deepcopy(layer).with_backend(layer.backend, shots=64)
 
-    with pytest.raises(BudgetError, match="budget of 11"):
+    with pytest.raises(BudgetError, match="budget of 14"):
         train(layer)
-    # Each pass, forward or backward, is one job of a little over two seconds.
-    assert len(service.jobs) == 5
-    assert 10 < first.backend.spent_qpu_seconds <= 11
-    assert [job["cost"] for job in service.jobs] == [7, 7, 7, 5, 3]
+    # Each pass, forward or backward, is one job of three seconds.
+    assert first.backend.spent_qpu_seconds == 12
+    assert [job["cost"] for job in service.jobs] == [9, 9, 8, 5]
+
+
+def test_a_budget_of_the_planned_cost_is_enough_and_is_the_jobs_limit(service):
+    seconds = plan(EXACT.with_backend(NAME), X).qpu_seconds
+    EXACT.with_backend(NAME, max_qpu_seconds=seconds)(X)
+    assert [job["cost"] for job in service.jobs] == [seconds]
+
+
+def test_jobs_that_wait_together_cannot_pass_the_budget(service, tmp_path):
+    layer, service.stalled = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=14), True
+    for name in "ab":
+        submit(layer, X, out=tmp_path / name)
+    with pytest.raises(BudgetError, match="8 are set aside"):
+        submit(layer, X, out=tmp_path / "c")
+    assert [job["cost"] for job in service.jobs] == [9, 5]
+    service.stalled, service.charge = False, 5
+    submit(layer, X, out=tmp_path / "c")
+    assert (service.jobs[2]["cost"], layer.backend.spent_qpu_seconds) == (4, 13)
+
+
+def test_a_job_that_overran_and_failed_is_charged_in_full(service):
+    layer = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=10)
+    service.fates, service.charge = ["Failed"], 9
+    with pytest.raises(JobError):
+        layer(X)
+    with pytest.raises(BudgetError, match=r"1\.0 of the budget"):
+        layer(X)
+
+
+def test_a_charge_that_is_not_final_is_neither_believed_nor_forgotten(service, tmp_path):
+    layer = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=10)
+    service.billed, service.charge = False, 8
+    assert collect(submit(layer, X, out=tmp_path)).qpu_seconds is None
+    with pytest.raises(BudgetError, match="set aside"):
+        layer(X)
+    service.billed = True
+    with pytest.raises(BudgetError, match=r"2\.0 of the budget"):
+        layer(X)
+
+
+def test_a_job_that_never_arrived_keeps_no_time_aside(service):
+    def refuse(**job):
+        raise RequestsApiError("Connection refused.")
+
+    layer = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=9)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(service, "program_run", refuse)
+        with pytest.raises(ConnectionError):
+            layer(X)
+    layer(X)
+    assert [job["cost"] for job in service.jobs] == [6]
+
+
+def test_a_head_is_planned_as_its_layer_is():
+    head, x = QPHead(3, 2, num_qubits=2).with_backend("fake_manila", shots=64), torch.ones(5, 3)
+    assert plan(head, x) == plan(head.layer, head.encode(x))
 
 
 def test_what_the_service_charges_beyond_the_estimate_counts(service):
@@ -97,6 +154,10 @@ def test_an_unknown_kind_of_backend_is_taken_to_cost_money(tmp_path):
 def test_missing_credentials_and_unknown_devices(service, monkeypatch):
     with pytest.raises(ValueError, match=f"no device 'ibm_fezz'. Choose from: {NAME}"):
         plan(EXACT.with_backend("ibm_fezz"), X)
+    monkeypatch.setenv("QISKIT_IBM_INSTANCE", TOKEN)
+    with pytest.raises(ValueError, match="no access to the instance") as refusal:
+        plan(EXACT.with_backend(NAME), X)
+    assert TOKEN not in "".join(traceback.format_exception(refusal.value))
     monkeypatch.delenv("QISKIT_IBM_TOKEN")
     with pytest.raises(PermissionError, match=r"No IBM Quantum credentials.*QISKIT_IBM_TOKEN"):
         EXACT.with_backend(NAME, max_qpu_seconds=9)(X)
@@ -117,7 +178,7 @@ def test_missing_credentials_and_unknown_devices(service, monkeypatch):
         (lambda: EXACT.with_backend("fake_manila")(X / 0), "must be finite"),
         (lambda: plan(EXACT, X), "needs a layer on a device"),
         (lambda: plan(EXACT, X.T), "sample of 2 real features"),
-        (lambda: plan(QPHead(2, 2), X), "pass head.layer"),
+        (lambda: submit(QPHead(2, 2), X, out=""), "pass head.layer"),
     ],
 )
 def test_mistakes(call, message):

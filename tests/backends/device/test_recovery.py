@@ -146,6 +146,24 @@ def test_only_what_failed_is_sent_again_and_only_when_told(service, tmp_path, fa
     assert len(service.jobs) == 3
 
 
+def test_a_job_that_the_service_forgot_holds_up_no_other(service, tmp_path):
+    submit(on_device(), X, out=tmp_path)
+    file = service.folder / f"{service.jobs[0]['id']}.json"
+    hidden = file.rename(tmp_path / "hidden")
+    with pytest.raises(JobError, match="does not know it"):
+        collect(tmp_path)
+    assert states(tmp_path) == ["failed", "collected"]
+    hidden.rename(file)
+    assert_right(collect(tmp_path, resubmit=True).values)
+    assert len(service.jobs) == 2
+
+
+def test_a_folder_under_the_home_directory(service, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(service.folder)
+    assert submit(on_device(), X, out="~/job") == tmp_path / "job"
+
+
 def test_a_resubmission_is_checked_against_the_device_as_it_is_now(service, tmp_path):
     service.fates = ["Failed"]
     submit(

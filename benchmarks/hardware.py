@@ -22,7 +22,8 @@ from torch import Tensor
 
 from qphead import QuantumLayer, backends, experiments
 from qphead.cli.output import print_table
-from qphead.experiments.hardware import Trial, quantum_head, report
+from qphead.experiments.annotated import quantum_head
+from qphead.experiments.hardware import Trial, report
 from sgg_backbone import load_dataset
 
 SHOTS = 20_000
@@ -139,7 +140,7 @@ def fine_tuning(run: Path, data: Path, epochs: int, seeds: int) -> None:
             figures = report(jobs, backends.collect(jobs))
         found = [figures[name] for name in accuracies.values()]
         found.append(experiments.evaluate(trained, dataset)["F@100"])
-        trained.backbone.head = quantum_head(trained).with_backend("noisy_fez", seed=seed)
+        trained.backbone.head = quantum_head(trained.head).with_backend("noisy_fez", seed=seed)
         found.append(experiments.evaluate(trained, dataset)["F@100"])
         return [100 * each for each in found]
 

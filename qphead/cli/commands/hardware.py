@@ -182,9 +182,10 @@ def export(
 ) -> None:
     """Write a run's trained circuits as OpenQASM 3 and QPY."""
     from qphead import backends, experiments
-    from qphead.experiments.hardware import quantum_head
+    from qphead.experiments.annotated import quantum_head
 
-    files = list(map(str, backends.export(quantum_head(experiments.load(run)).layer, folder)))
+    head = quantum_head(experiments.load(run).head)
+    files = list(map(str, backends.export(head.layer, folder)))
     if as_json:
         print_json({"files": files})
     else:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import cast
 
-import numpy as np
 import torch
 
 from qphead.diagnostics.trained import MIN_ROWS, LayerDiagnosis, diagnose_layer
+from qphead.experiments.annotated import draw_pairs, quantum_head
 from qphead.experiments.run_folder import RunFolder
 from qphead.experiments.trained import TrainedModel, load
-from qphead.head import QPHead
 from sgg_backbone.data import Scenes
 
 
@@ -41,19 +39,6 @@ class Trajectory:
     missing_steps: tuple[int, ...]
 
 
-def annotated_pairs(scenes: Scenes, most: int, seed: int) -> np.ndarray:
-    """Return up to ``most`` distinct annotated pairs as rows of image, subject box, object box."""
-    images = np.repeat(np.arange(len(scenes)), scenes.relation_counts)
-    pairs = np.unique(np.column_stack([images, scenes.relations[:, :2]]), axis=0)
-    pairs = pairs[pairs[:, 1] != pairs[:, 2]]
-    if len(pairs) < MIN_ROWS:
-        raise ValueError(
-            f"At least {MIN_ROWS} annotated pairs are needed, but the split has {len(pairs)}. "
-            "Choose another with --split."
-        )
-    return pairs[np.sort(np.random.default_rng(seed).permutation(len(pairs))[:most])]
-
-
 def follow(
     folder: RunFolder,
     best: TrainedModel,
@@ -70,12 +55,12 @@ def follow(
 
     Of a backbone with several branches, the first is taken: for CFEN, the real scene.
     """
-    pairs = annotated_pairs(scenes, 2 * num_samples, seed)
+    pairs, _ = draw_pairs(scenes, 2 * num_samples, seed, least=MIN_ROWS)
 
     @torch.no_grad()
     def diagnosed(model: TrainedModel) -> LayerDiagnosis:
         progress(f"the trained head at step {model.step}")
-        head = cast(QPHead, model.head)
+        head = quantum_head(model.head)
         features = head.encode(model.head_inputs(scenes, pairs)[0])
         return diagnose_layer(
             head.layer, features, subsystem=subsystem, num_bins=num_bins, seed=seed

@@ -9,16 +9,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from qiskit import QuantumCircuit
-from torch import nn
 
 from qphead.diagnostics.cost import ParameterCounts, parameter_counts
 from qphead.diagnostics.files import read_circuits
 from qphead.diagnostics.results import printable
 from qphead.diagnostics.rewriting import in_standard_gates, with_free_angles, without_idle_qubits
 from qphead.diagnostics.sampling import simulable
+from qphead.experiments.annotated import quantum_head
 from qphead.experiments.config import configure
 from qphead.experiments.trained import TrainedModel, build_backbone, load
-from qphead.head import QPHead
 from qphead.layer import QuantumLayer
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
@@ -72,7 +71,7 @@ def from_preset(name: str, num_qubits: Sequence[int], num_layers: Sequence[int])
                 "Q2 has the same ansatz after an angle encoding."
             )
         with seeded(config.seed):
-            layer = _quantum_head(config.head.build(1, 1), f"The preset {name}").layer
+            layer = quantum_head(config.head.build(1, 1), f"The preset {name}").layer
         with torch.device("meta"):
             backbone = build_backbone(config, _VG150)
         depth = head["num_layers"]
@@ -85,7 +84,7 @@ def from_preset(name: str, num_qubits: Sequence[int], num_layers: Sequence[int])
 def from_run(path: Path) -> Subject:
     """Return a run's head, with the weights that were best on validation."""
     model = load(path)
-    layer = _quantum_head(model.head, f"The run {path}").layer.with_backend("exact")
+    layer = quantum_head(model.head, f"The run {path}").layer.with_backend("exact")
     counts = parameter_counts(model.head), parameter_counts(model.backbone)
     return Subject(path.resolve().name, "run", str(path), layer.ansatz, layer, None, *counts, model)
 
@@ -109,17 +108,8 @@ def told_apart(subjects: Sequence[Subject]) -> list[Subject]:
     """Return the subjects with their paths as names wherever two have the same name."""
     names = [subject.name for subject in subjects]
     return [
-        replace(each, name=str(Path(each.source).with_name(each.name)))
+        replace(each, name=str(Path(each.source).parent / each.name))
         if names.count(each.name) > 1 and Path(each.source).name
         else each
         for each in subjects
     ]
-
-
-def _quantum_head(head: nn.Module, owner: str) -> QPHead:
-    if not isinstance(head, QPHead):
-        raise ValueError(
-            f"{owner} has no quantum head, so there is no circuit to diagnose. "
-            "Give a run that was trained with --head quantum, or a preset such as Q3."
-        )
-    return head

@@ -25,7 +25,7 @@ class AnswerKey:
         pairs: Rows of image, subject box, object box.
         truth: Rows of pair and predicate; a pair may have several.
         outputs: The exact backend's, ``(branches, pairs, outputs)``.
-        logits: The exact backend's, ``(pairs, classes)``.
+        logits: The exact backend's, with any triplet calibration, ``(pairs, classes)``.
         slopes: The logits' derivative by the outputs, ``(classes, branches, outputs)``.
     """
 
@@ -73,8 +73,11 @@ def report(folder: str | Path, result: JobResult) -> dict[str, Any]:
         fields |= _scores(AnswerKey.read(files), **arrays)
     else:
         fields |= {name: array.tolist() for name, array in arrays.items()}
-    with files.locked():
-        files.write("job-report.json", json.dumps(fields, indent=2).encode())
+    saved, content = files.path / "job-report.json", json.dumps(fields, indent=2).encode()
+    # A finished folder may be in an archive that cannot be written to.
+    if not saved.exists() or saved.read_bytes() != content:
+        with files.locked():
+            files.write(saved.name, content)
     return fields
 
 

@@ -8,8 +8,10 @@ from typer.testing import CliRunner
 
 from qphead import load
 from qphead.backends import BudgetError, ExactBackend, collect
+from qphead.backends.device.folder import JobFolder
 from qphead.cli import app
-from qphead.experiments import configure, evaluation, train
+from qphead.experiments import configure, observing, train
+from qphead.experiments.annotated import draw_pairs
 from qphead.experiments.hardware import Trial, report
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.inference import predict_logits
@@ -33,7 +35,8 @@ def as_json(*arguments):
 
 @pytest.fixture(autouse=True)
 def any_path_is_the_dataset(monkeypatch):
-    monkeypatch.setattr(evaluation, "load_dataset", lambda path: DATASET)
+    monkeypatch.setattr(observing, "load_dataset", lambda path: DATASET)
+    monkeypatch.setattr("sgg_backbone.load_dataset", lambda path: DATASET)
 
 
 @pytest.fixture(scope="module")
@@ -62,12 +65,25 @@ def test_plan_run_status_and_collect(run, tmp_path):
     assert "collected" in qphead("hardware", "status", job).stdout
 
 
-def test_scores_are_those_of_the_models_own_predictions(run, tmp_path):
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    settings = SETTINGS | {
+        "model": {"name": "tcar", "width": 16, "inner_width": 16, "entity_layers": 1},
+        "calibration": {"reduction": 0},
+    }
+    train(DATASET, folder := tmp_path_factory.mktemp("tcar"), configure(settings), device="cpu")
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["run", "calibrated"])
+def test_scores_are_those_of_the_models_own_predictions(kind, request, tmp_path):
+    run = request.getfixturevalue(kind)
     model, scenes = load(run), DATASET.split("test")
     trial = Trial(model, DATASET, "fake_manila", pairs=10**6, shots=16)
     result = collect(trial.submit(tmp_path))
+    pairs, _ = draw_pairs(scenes, 10**6, 0)
     with torch.no_grad():
-        logits = model.backbone.fuse(model.head.decode(result.values))
+        logits = model.logits(model.head.decode(result.values), scenes, pairs)
     on_device, hits = iter((logits[:, 1:].argmax(1) + 1).tolist()), []
     for scene, raw in zip(scenes, predict_logits(model.backbone, scenes), strict=True):
         exact = dict(zip(map(tuple, raw.pairs.tolist()), raw.predicate_scores, strict=True))
@@ -95,6 +111,20 @@ def test_a_real_device_needs_a_yes(run, tmp_path, monkeypatch):
     assert len(service.jobs) == 2
 
 
+def test_a_finished_folder_is_only_read(run, tmp_path, monkeypatch):
+    options = ["--backend", "fake_manila", "--pairs", 1, "--out", tmp_path]
+    first = as_json("hardware", "run", run, "data", *options)
+    monkeypatch.delattr(JobFolder, "locked")
+    monkeypatch.delattr(JobFolder, "write")
+    assert as_json("hardware", "collect", tmp_path) == first
+
+
+def test_a_backend_that_is_no_device_is_explained(run):
+    for name in ("aer", "exact", "noisy_manila"):
+        with pytest.raises(ValueError, match=f"needs a device.*'fake_fez'.*not '{name}'"):
+            qphead("hardware", "plan", run, "data", "--backend", name)
+
+
 def test_export(run, tmp_path):
     files = as_json("hardware", "export", run, "--out", tmp_path)["files"]
     assert sorted(files) == sorted(map(str, tmp_path.iterdir()))
@@ -114,5 +144,5 @@ def test_fine_tuning_on_a_devices_noise(run, tmp_path):
     assert torch.allclose(noisy.readout.weight, load(run).head.readout.weight, atol=2e-3)
     with pytest.raises(ValueError, match="backend"):
         tuned("d", "--backend", "ibm_fez")
-    with pytest.raises(ValueError, match="its own model, head and vocabulary"):
+    with pytest.raises(ValueError, match="its own model, head"):
         tuned("e", "--set", "head.num_heads=3")

@@ -11,8 +11,8 @@ from qiskit.circuit import Parameter
 
 from qphead.diagnostics import diagnose_layer
 from qphead.experiments import RunFolder, load
+from qphead.experiments.annotated import draw_pairs
 from qphead.experiments.diagnosis import diagnose
-from qphead.experiments.diagnosis.checkpoints import annotated_pairs
 from qphead.experiments.evaluation import split_for
 
 MARKUP = "<img src=x onerror=alert(1)> $x^{ & [red]"
@@ -48,7 +48,7 @@ def test_a_run_is_followed_over_its_checkpoints(report, run, dataset):
         seen = []
         model.head.layer.register_forward_pre_hook(lambda _, given, seen=seen: seen.extend(given))
         with torch.no_grad():
-            model.head(model.head_inputs(scenes, annotated_pairs(scenes, 80, 0)))
+            model.head(model.head_inputs(scenes, draw_pairs(scenes, 80, 0)[0]))
         assert checkpoint.layer == diagnose_layer(model.head.layer, seen[0][0])
     assert len({c.layer.heads[0].entropy.value for c in trained.checkpoints}) == 3
 
@@ -79,6 +79,15 @@ def test_a_runs_page_has_its_plots(report, tmp_path):
     images = [base64.b64decode(s.partition(",")[2]).decode() for s in page.sources if s[0] != "#"]
     assert [bool(re.search("mR@100", image)) for image in images] == [False, False, True]
     assert "θ[23]" in page.text
+
+
+def test_circuits_with_a_slash_in_their_names_are_told_apart(tmp_path):
+    paths = [tmp_path / name / "same.qpy" for name in "ab"]
+    for path in paths:
+        path.parent.mkdir()
+        with path.open("wb") as file:
+            qpy.dump([QuantumCircuit(1, name="1/2")] * 2, file)
+    assert len({each.name for each in diagnose(*paths, num_samples=9).findings}) == 4
 
 
 def test_names_stay_text_and_the_page_stands_alone(tmp_path):

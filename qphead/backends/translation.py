@@ -1,12 +1,20 @@
-"""Translate a unitary circuit into chosen gates, by what its gates do and not by their names."""
+"""Translate circuits and their angles by what they mean, where Qiskit would go by a name."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import Gate, Qubit
+from qiskit.circuit import Gate, ParameterExpression, Qubit
 from qiskit.transpiler import TranspilerError
 
 from qphead.circuits.unitary import definition_of
+
+
+def as_sympy(angle: ParameterExpression) -> Any:
+    """Return ``angle`` as a SymPy expression, whose symbols have the parameters' names."""
+    # An expression such as 0·a + b still lists both parameters, and Qiskit's own conversion picks
+    # one of them at random. It reads the negative correctly.
+    return -(-angle).sympify() if angle.is_symbol() else angle.sympify()
 
 
 def in_basis(circuit: QuantumCircuit, basis: Sequence[str]) -> QuantumCircuit:

@@ -67,6 +67,16 @@ def test_a_users_gate_is_not_taken_for_the_standard_one_of_its_name():
     torch.testing.assert_close(found, expected, atol=2e-6, rtol=1e-5)
 
 
+def test_a_parameter_that_cancels_out_is_not_used():
+    w, circuit = ParameterVector("w", 16), QuantumCircuit(1)
+    circuit.h(0)
+    for cancelled in w[1:]:
+        circuit.rz(0 * cancelled + w[0], 0)
+    layer = QuantumLayer.from_circuit(circuit, observables=[SparsePauliOp("X")], backend="aer")
+    layer = layer.double()
+    assert layer().item() == pytest.approx((15 * layer.weight[0]).cos().item())
+
+
 def submissions(layer, monkeypatch):
     sizes, evaluate = [], layer._runner.evaluate
     monkeypatch.setattr(layer._runner, "evaluate", lambda a: sizes.append(len(a)) or evaluate(a))

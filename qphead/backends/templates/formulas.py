@@ -7,6 +7,7 @@ import torch
 from qiskit.circuit import ParameterExpression
 from torch import Tensor
 
+from qphead.backends.translation import as_sympy
 from qphead.circuits import HeadCircuit
 
 
@@ -26,7 +27,7 @@ class Formulas:
         # The generated code sees plain names only, never a user's.
         parameters = (*head.body_inputs, *head.weight_params)
         plain = {each.name: sympy.Symbol(f"p{k}", real=True) for k, each in enumerate(parameters)}
-        parsed = [sympy.sympify(each.sympify()) for each in expressions]
+        parsed = [sympy.sympify(as_sympy(each)) for each in expressions]
         renamed = [each.xreplace({s: plain[s.name] for s in each.free_symbols}) for each in parsed]
         self._function = sympy.lambdify([list(plain.values())], renamed, "torch", docstring_limit=0)
         self._num_inputs = len(inputs)

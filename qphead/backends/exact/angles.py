@@ -15,6 +15,7 @@ from scipy import sparse
 
 from qphead.backends.exact.linear import Linear, linear
 from qphead.backends.exact.operands import FUNCTIONS, INPUTS, ONE, WEIGHTS, Affine, Formula
+from qphead.backends.translation import as_sympy
 
 
 class Variable(NamedTuple):
@@ -62,7 +63,7 @@ class Sources:
         if isinstance(value, Parameter):
             return Angle(0.0, ((self._named[value.name], 1.0),))
         if isinstance(value, ParameterExpression) and value.parameters:
-            return self._from_sympy(value.sympify())
+            return self._from_sympy(as_sympy(value))
         if not math.isfinite(value):
             raise ValueError(f"A gate's angle must be finite, but one is {value}.")
         return Angle(float(value))

@@ -188,6 +188,7 @@ def test_composite_gates(gate):
         X[0].exp().log() + X[1].tan() * W[0].cos(),
         abs(X[0] - 2) * (X[1] - 2).sign() + W[0].conjugate(),
         abs(W[0].exp()),
+        0 * W[0] + 0 * W[1] + 0 * W[2] + X[0],
         Parameter("x with spaces, and a comma") * Parameter("pi"),
     ],
     ids=str,

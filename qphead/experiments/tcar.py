@@ -57,7 +57,13 @@ class TCARConfig(Section):
 DEFAULTS: dict[str, Any] = {
     "balance": 0.0,
     "select_by": "zR",
-    "calibration": {"enabled": True, "bonus": 1.9, "alpha_in_cross_entropy": False},
+    "relational_nms": True,
+    "calibration": {
+        "enabled": True,
+        "bonus": 2.0,
+        "reduction": 0.7,
+        "alpha_in_cross_entropy": False,
+    },
     "training": {
         "steps": 1000,
         "learning_rate": 4e-3,
@@ -68,8 +74,8 @@ DEFAULTS: dict[str, Any] = {
 
 # Section 4.1.4, with the widths and the pair sampling of its authors' code.
 PAPER: dict[str, Any] = {
-    "relational_nms": True,
     "model": {
+        "name": "tcar",
         "width": 512,
         "inner_width": 2048,
         "attention_heads": 8,
@@ -78,7 +84,12 @@ PAPER: dict[str, Any] = {
         "block_dropout": 0.1,
         "context_pairs": 1024,
     },
-    "calibration": {"bonus": 1.0, "alpha_in_cross_entropy": True, "plausibility": "paper"},
+    "calibration": {
+        "bonus": 1.0,
+        "alpha_in_cross_entropy": True,
+        "reduction": 0.85,
+        "plausibility": "paper",
+    },
     "training": {
         "steps": 16_000,
         "batch_size": 14,

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,11 +44,12 @@ def statistics(dataset):
 def test_a_loaded_run_scores_as_its_validation_did(tcar, dataset):
     result, best = evaluate(tcar, dataset, split="val"), RunFolder(tcar).history().best
     assert {key: result[key] for key in best.metrics} == pytest.approx(best.metrics)
-    assert (result["relational_nms"], result["bonus"]) == (False, 1.9)
+    assert (result["relational_nms"], result["bonus"]) == (True, 2)
 
 
 def test_the_head_apart_gives_the_calibrated_scores(tcar, dataset):
     model, scenes = load(tcar), dataset.split("test")
+    model = replace(model, config=configure({"relational_nms": False}, base=model.config))
     guess = model.predict(boxes=scenes[3].boxes, labels=scenes[3].labels)
     pairs = [(3, *pair) for pair in guess.pairs]
     scores = model.scores(model.head(model.head_inputs(scenes, pairs)), scenes, pairs)
@@ -187,7 +189,18 @@ def test_the_command_names_relational_nms(tcar, dataset, monkeypatch):
     def printed(*options):
         return CliRunner().invoke(app, ["evaluate", str(tcar), "data", *options]).stdout
 
-    assert "with relational NMS" in printed("--nms")
-    assert "NMS" not in printed()
+    assert "with relational NMS" in printed()
+    assert "NMS" not in printed("--no-nms")
     result = json.loads(printed("--nms", "--bonus", "3", "--json"))
     assert (result["relational_nms"], result["bonus"]) == (True, 3)
+
+
+def test_paper_gives_the_papers_settings():
+    config = configure({"model": "tcar"}, paper=True)
+    assert (config.model.width, config.model.spatial, config.training.steps) == (
+        512,
+        "paper",
+        16_000,
+    )
+    assert (config.calibration.bonus, config.calibration.reduction) == (1, 0.85)
+    assert config.calibration.alpha_in_cross_entropy

@@ -1,5 +1,6 @@
 """Scoring a run on a split of a data set."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from qphead.experiments.observing import as_dataset
 from qphead.experiments.trained import TrainedModel, load
+from sgg_backbone import distributed
 from sgg_backbone.data import Dataset, Scenes
 from sgg_backbone.errors import located
-from sgg_backbone.inference import predict_logits
+from sgg_backbone.inference import device_of
+from sgg_backbone.precision import Precision, autocast
 from sgg_backbone.scoring import measure
+from sgg_backbone.sharing import measure_together
 from sgg_backbone.triplets.lists import read_triplets
 
 
@@ -29,8 +33,11 @@ def evaluate(
     per_predicate: bool = False,
     nms: bool | None = None,
     zero_shot: str | Path | None = None,
+    precision: Precision = "float32",
 ) -> dict[str, Any]:
     """Return the evaluator's results, with the task, split, step and scoring that they are for.
+
+    Under ``torchrun``, the processes share the images, and each gets the whole result.
 
     Args:
         run: A loaded model or its folder.
@@ -42,6 +49,7 @@ def evaluate(
         nms: Whether to apply relational NMS, in place of the run's setting.
         zero_shot: A CSV list of the triplets to measure zR on, in place of all that training
             lacked. Those that the run was trained on are left out, and counted in the result.
+        precision: Of the backbone's matrix products: also "bfloat16" or "float16".
     """
     model = run if isinstance(run, TrainedModel) else load(run)
     if balance is None:
@@ -57,22 +65,24 @@ def evaluate(
     dataset = as_dataset(data)
     listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
     observed = model.observe(dataset, split)
-    scenes = observed.annotated
-    with located(dataset.source):
-        predictions = predict_logits(model.backbone, observed.as_seen(model.labeller))
-        (evaluator,) = measure(
-            predictions,
-            scenes,
-            model.statistics,
-            [balance],
-            protocol,
-            nms=nms,
-            zero_shot_triplets=listed,
-        )
+    score = partial(
+        measure,
+        statistics=model.statistics,
+        balances=[balance],
+        protocol=protocol,
+        nms=nms,
+        zero_shot_triplets=listed,
+    )
+    seen, device = observed.as_seen(model.labeller), device_of(model.backbone)
+    distributed.join(device)
+    with located(dataset.source), autocast(precision, device):
+        (evaluator,) = measure_together(model.backbone, seen, observed.annotated, score)
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
     scoring: dict[str, Any] = {"balance": balance, "relational_nms": nms, "step": model.step}
     if model.backbone.calibration is not None:
         scoring["bonus"] = model.backbone.calibration.bonus
+    if precision != "float32":
+        scoring["precision"] = precision
     result = labels | scoring | notes | evaluator.compute()
     if per_predicate:
         names = model.vocabulary.predicates

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from qphead.cli.options import DETECTORS, DeviceOption, MovedExtractor
+from qphead.cli.options import DETECTORS, DeviceOption, MovedExtractor, Precision
 from qphead.cli.output import JsonFlag, out, print_json, print_table
 
 app = typer.Typer()
@@ -41,10 +41,12 @@ def evaluate(
         str | None, typer.Option(help=f"In place of the run's. {DETECTORS}")
     ] = None,
     device: DeviceOption = "auto",
+    precision: Annotated[Precision, typer.Option(help="Of the matrix products.")] = "float32",
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run: recall, mean recall, F and zero-shot recall."""
     from qphead import experiments
+    from sgg_backbone import distributed
 
     model = experiments.load(
         run, step=step, device=device, bonus=bonus, features=features, detector=detector
@@ -60,7 +62,10 @@ def evaluate(
         per_predicate=per_predicate,
         nms=nms,
         zero_shot=zero_shot,
+        precision=precision,
     )
+    if distributed.rank():
+        return
     if as_json:
         print_json(result)
         return

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption
+from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption, Precision, parse_assignments
 from qphead.cli.output import JsonFlag, err, out, print_json
 from qphead.cli.progress import describe, training_progress
 
@@ -23,7 +23,12 @@ def train(
     data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
     run: Annotated[Path, typer.Option("--out", help="The run folder to write.")],
     model: Annotated[str | None, _setting(help="cfen (the default), tcar or frequency.")] = None,
-    head: Annotated[str | None, _setting(help="quantum (the default) or mlp.")] = None,
+    head: Annotated[
+        str | None,
+        _setting(
+            help="quantum (the default), mlp, linear, frozen, unentangled, bottleneck or twin."
+        ),
+    ] = None,
     preset: Annotated[
         str | None,
         _setting(help="A row of QPredSGG's Table II: C1, C2, Q1, Q2, Q3, Q4a, Q4b, Q4c."),
@@ -41,8 +46,11 @@ def train(
     ] = None,
     seed: Annotated[int | None, _setting(help="0 by default.")] = None,
     epochs: Annotated[int | None, _setting(help="By default, set by the data's size.")] = None,
-    batch_size: Annotated[int | None, _setting(help="Images in a step.")] = None,
+    batch_size: Annotated[
+        int | None, _setting(help="Images in a step, over all processes.")
+    ] = None,
     learning_rate: Annotated[float | None, _setting(help="The peak of the schedule.")] = None,
+    precision: Annotated[Precision | None, _setting(help="float32 by default.")] = None,
     balance: Annotated[
         str | None,
         _setting(help="0 favours R and 1 mR; auto (the default) picks it on validation."),
@@ -63,6 +71,9 @@ def train(
     start_from: Annotated[
         Path | None, _setting("--from", help="A run to fine-tune; its settings are the defaults.")
     ] = None,
+    frozen_backbone: Annotated[
+        Path | None, _setting(help="A run whose backbone is kept, to train a new head alone.")
+    ] = None,
     config: Annotated[Path | None, _setting(help="A TOML file of settings; options win.")] = None,
     assignments: Annotated[
         list[str] | None, _setting("--set", help="Any setting, such as head.num_qubits=6.")
@@ -75,7 +86,7 @@ def train(
 ) -> None:
     """Train a scene-graph model, and select a checkpoint on validation."""
     from qphead import experiments
-    from sgg_backbone import load_dataset
+    from sgg_backbone import distributed, load_dataset
 
     options = {
         "model": model,
@@ -90,22 +101,21 @@ def train(
         "calibration.text_encoder": text_encoder,
         "backend": backend,
         "start_from": start_from and str(start_from),
+        "frozen_backbone": frozen_backbone and str(frozen_backbone.expanduser().resolve()),
+        "training.precision": precision,
         "training.epochs": epochs,
         "training.batch_size": batch_size,
         "training.learning_rate": learning_rate,
     }
     overrides = {key: value for key, value in options.items() if value is not None}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise ValueError(f"--set needs KEY=VALUE, such as seed=1, but got {assignment!r}.")
-        overrides[key.strip()] = value.strip()
+    overrides |= parse_assignments(assignments)
     folder = experiments.RunFolder(run)
     base = folder.config() if resume and folder.started else None
-    if resume and not base:
+    if resume and not base and not distributed.launched():
         err.print(f"{run} holds no run to resume, so a new one starts.", soft_wrap=True)
-    if start_from and not base:
-        base = experiments.RunFolder(start_from).config()
+    if (source := start_from or frozen_backbone) and not base:
+        lineage = {"start_from": None, "frozen_backbone": None}
+        base = experiments.RunFolder(source).config().model_copy(update=lineage)
     settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
 
     if not resume:
@@ -123,11 +133,13 @@ def train(
                 notify=partial(err.print, soft_wrap=True),
             )
     except KeyboardInterrupt:
-        if folder.started:
+        if folder.started and not distributed.launched():
             again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume"])
             err.print(f"Stopped. To go on from the last validation:\n  {again}", soft_wrap=True)
         raise typer.Exit(130) from None
 
+    if distributed.rank():
+        return
     best = history.best
     if as_json:
         labels = {"run": str(run), "protocol": "standard", "task": settings.task, "split": "val"}

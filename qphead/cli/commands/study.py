@@ -1,5 +1,6 @@
 """``qphead study``."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -48,6 +49,8 @@ def study(
     as_json: JsonFlag = False,
 ) -> None:
     """Train many configurations over several seeds, and write one report."""
+    # Without this, torch's profiler prints a line whenever it starts or stops.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     from qphead import experiments
 
     try:

@@ -6,7 +6,7 @@ from itertools import groupby
 from qphead.diagnostics.results import Table, printable
 from qphead.experiments.page import Block, Chapter, Picture
 from qphead.experiments.studies import figures
-from qphead.experiments.studies.columns import CIRCUIT, COSTS, table_of
+from qphead.experiments.studies.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.plan import describe
 from qphead.experiments.studies.plausibility import plausibility_note, plausibility_table
 from qphead.experiments.studies.report import StudyReport
@@ -15,10 +15,6 @@ from qphead.experiments.studies.spec import CurvesSpec
 from sgg_backbone.metrics import PROTOCOLS
 
 MAX_HIGHLIGHTED = 10
-_BOTH_PROTOCOLS = (
-    *("Seeds", "R@50", "R@100", "mR@50", "mR@100", "F@100", "zR@100"),
-    *("pairs R@50", "pairs R@100", "pairs mR@50", "pairs mR@100"),
-)
 
 
 def chapters_of(report: StudyReport) -> list[Chapter]:
@@ -34,7 +30,7 @@ def chapters_of(report: StudyReport) -> list[Chapter]:
     if report.rows:
         shown = report.rows_of(report.study.highlight)[:MAX_HIGHLIGHTED]
         chapters += [
-            Chapter("Both protocols", [table_of("All rows", report.rows, _BOTH_PROTOCOLS)]),
+            Chapter("Both protocols", [_both_protocols(report.rows, k) for k in (100, 50)]),
             Chapter("Tuning", list(_tuning(report.rows))),
             Chapter("Recall by predicate", list(_predicates(report, shown))),
             Chapter("Recall against mean recall", [_trade_off(shown)]),
@@ -51,7 +47,7 @@ def _about(report: StudyReport) -> Iterator[Block]:
         yield from (printable(f"{name}: {cause}") for name, cause in report.failures.items())
     yield from filter(None, map(str.strip, study.description.split("\n\n")))
     yield (
-        f"Data: the {report.split} split of {report.data}. Seeds: "
+        f"Data: {report.data}, {report.split} split. Seeds: "
         f"{', '.join(map(str, study.seeds))}. Metrics are percentages: the mean over seeds, ± the "
         "standard deviation where there are several. Checkpoints and settings were chosen on "
         "validation images."
@@ -70,6 +66,11 @@ def _about(report: StudyReport) -> Iterator[Block]:
     if suppressed := [row.name for row in report.rows if row.first.scores.labels["relational_nms"]]:
         which = "all rows" if len(suppressed) == len(report.rows) else "; ".join(suppressed)
         yield printable(f"Relational NMS is used, under the standard protocol, by {which}.")
+
+
+def _both_protocols(rows: Sequence[Row], k: int) -> Table:
+    names = ("R", "mR", "F", "zR", "pairs R", "pairs mR")
+    return table_of(f"All rows at {k}", rows, ["Seeds", *(f"{name}@{k}" for name in names)])
 
 
 def _curves(report: StudyReport, spec: CurvesSpec) -> Iterator[Block]:
@@ -140,14 +141,17 @@ def _costs(rows: Sequence[Row]) -> Iterator[Block]:
         "Means over seeds. Training includes validation, and its wall time grows when runs share "
         "a machine. Inference is the model's own work: CPU time on a CPU, and wall time on a GPU."
     )
-    yield table_of("Parameters and time", rows, list(COSTS))
+    sizes = [column for column in COSTS if column.endswith("parameters")]
+    yield table_of("Parameters", rows, sizes)
+    yield table_of("Time", rows, [column for column in COSTS if column not in sizes])
 
 
 def _circuits(rows: Sequence[Row]) -> Iterator[Block]:
     if quantum := [row for row in rows if row.circuit]:
         yield (
-            "One circuit of each head, over 5,000 pairs of uniformly random parameters, so nothing "
+            "The ansatz of each head, over 5,000 pairs of uniformly random parameters, so nothing "
             "here depends on training. The forward pass is that of all of a head's circuits on "
-            "2,048 rows. `qphead diagnose RUN --data DATA` examines a trained head."
+            "2,048 rows. For a trained head, run: qphead diagnose RUN --data DATA"
         )
-        yield table_of("Circuits", quantum, CIRCUIT)
+        yield table_of("Expressibility, entanglement and gradients", quantum, ANSATZ)
+        yield table_of("Cost of the circuits", quantum, CIRCUIT_COSTS)

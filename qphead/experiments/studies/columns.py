@@ -22,9 +22,9 @@ COSTS = {
     "Training (CPU s)": ("cpu_seconds", 0),
     "Inference (ms an image)": ("inference_milliseconds", 2),
 }
-CIRCUIT = (
-    *("Qubits", "Two-qubit gates", "KL from Haar", "KL, Haar bins", "Entropy (nats)"),
-    *("Meyer-Wallach", "Gradient variance", "Forward pass (ms)", "Operator calls"),
+ANSATZ = ("KL from Haar", "KL, Haar bins", "Entropy (nats)", "Meyer-Wallach", "Gradient variance")
+CIRCUIT_COSTS = (
+    *("Qubits", "Two-qubit gates", "Forward pass (ms)", "Operator calls"),
     *("aten::mul calls", "aten::einsum calls"),
 )
 _OTHERS = ("Seeds", "Chosen", "Quantum share")
@@ -39,7 +39,7 @@ def as_metric(column: str) -> tuple[str, str] | None:
 def check_columns(columns: Iterable[str], configs: Iterable[Config]) -> None:
     """Refuse a column that no row could fill."""
     settings = {key for config in (Config(), *configs) for key, _ in flatten(config.model_dump())}
-    known = [*COSTS, *CIRCUIT, *_OTHERS, *sorted(settings)]
+    known = [*COSTS, *ANSATZ, *CIRCUIT_COSTS, *_OTHERS, *sorted(settings)]
     for column in columns:
         if column not in known and not as_metric(column):
             near = difflib.get_close_matches(column, known, n=1)
@@ -64,6 +64,8 @@ def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:
     share = costs["quantum_parameters"].mean / max(costs["model_parameters"].mean, 1)
     text = {key: value_text(value) for key, value in flatten(row.first.config.model_dump())}
     text |= row.circuit
+    # Its name goes on to give the observable.
+    text |= {ANSATZ[-1]: v for key, v in row.circuit.items() if key.startswith(ANSATZ[-1])}
     text |= {
         "Seeds": str(len(row.outcomes)),
         "Chosen": ", ".join(map(value_text, tuned.values())),

@@ -41,7 +41,7 @@ class Comparison:
                 items.setdefault(names[each.row], {})[headings[each.protocol, each.metric]] = str(
                     each
                 )
-            title = f"Difference from {self.baseline.name}"
+            title = f"{self.title}, minus {names.get(self.baseline.name, self.baseline.name)}"
             tables.append(Table.down(title, "", list(items.items())))
         return tables
 

@@ -27,8 +27,8 @@ def both(tmp_path_factory):
     write_coco(replace(dataset, splits=dataset.splits | odd), data)
     for name, config in CONFIGS.items():
         train(data, folder / name, config, device="cpu")
+    stopped = folder / "0" / "stopped"
     with pytest.raises(InterruptedError):
-        stopped = folder / "0" / "stopped"
         train(data, stopped, CONFIGS["cfen"], device="cpu", observer=stop_after_a_validation)
 
     with socket.create_server(("127.0.0.1", 0)) as probe:

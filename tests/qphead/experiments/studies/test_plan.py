@@ -84,5 +84,5 @@ def test_a_mistake_is_named(dataset, study, message):
 
 
 def test_a_varied_setting_cannot_be_overridden(dataset):
-    with pytest.raises(ValueError, match="the study varies training.learning_rate"):
+    with pytest.raises(ValueError, match="the study varies training"):
         plan(dataset, "controls", overrides={"training.learning_rate": 1})

@@ -18,6 +18,7 @@ import qphead
 from qphead.cli import app
 from qphead.experiments import RunFolder, evaluate, study
 from qphead.experiments.run_folder import sole_writer
+from qphead.experiments.studies.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.folder import REPORT_FILES
 from qphead.experiments.studies.results import Difference, compare
 from qphead.experiments.studies.workers import Bench, Workers
@@ -107,10 +108,17 @@ def test_a_difference_is_paired_over_images(report):
     assert str(Difference("", "", "", "", -1e-5, -0.0123, 0.02, (), True)) == "+0.0 [-1.2, +2.0] *"
 
 
+def test_every_documented_column_is_filled_for_a_quantum_head(report):
+    columns = (*COSTS, *ANSATZ, *CIRCUIT_COSTS, "Chosen", "Quantum share", "pairs mR@50")
+    assert table_of("", report.rows[2:], columns).columns[1:] == columns
+
+
 def test_a_name_stays_text_in_every_file(report):
     page, latex = ((report.folder / name).read_text() for name in ("report.html", "tables.tex"))
-    assert "<b>" not in page and "&lt;b&gt;$x_%$ &amp;" in page
-    assert r"\input{" not in latex and r"\$x\_\%\$ \& {\textbackslash}input\{y\}" in latex
+    assert "<b>" not in page
+    assert "&lt;b&gt;$x_%$ &amp;" in page
+    assert r"\input{" not in latex
+    assert r"\$x\_\%\$ \& {\textbackslash}input\{y\}" in latex
     for name in WITHOUT_TIMES:
         with (report.folder / name).open(newline="") as file:
             assert {row["row"] for row in csv.DictReader(file)} - {"MLP", "Circuit"} == {f"'{ODD}"}
@@ -147,7 +155,8 @@ def test_a_failed_run_stops_no_other_and_the_command_says_so(report, inputs, tmp
     arguments = ["study", tmp_path / "more.toml", inputs[1], "--out", folder, "--seeds", "1"]
     done = CliRunner().invoke(app, [*map(str, arguments), "--workers=0", "--json"])
     result = json.loads(done.stdout)
-    assert done.exit_code == 1 and done.stderr.count("Training") == 1
+    assert done.exit_code == 1
+    assert done.stderr.count("Training") == 1
     assert list(result["rows"]) == ["MLP", ODD, "Circuit"]
     assert "not finite" in result["failures"]["Training broken-seed1"]
     assert "backbone" in result["failures"]["Training orphan-seed1"]
@@ -162,7 +171,8 @@ def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
     }
     with Workers(Bench("data", cpu), [cpu], threads=1) as pool:
         ended = dict(pool.run(jobs))
-    assert "died" in ended["dies"] and ended["after"] is None and file.read_text() == "data"
+    assert "died" in ended["dies"]
+    assert (ended["after"], file.read_text()) == (None, "data")
 
 
 def test_a_folder_that_is_not_this_studys_is_left_alone(report, inputs, dataset, tmp_path):
@@ -175,7 +185,7 @@ def test_a_folder_that_is_not_this_studys_is_left_alone(report, inputs, dataset,
 
     assert all((report.folder / name).exists() for name in REPORT_FILES)
     (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(FileExistsError, match="results.json"):
+    with pytest.raises(FileExistsError, match="would write to"):
         study(*inputs, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
     (tmp_path / "study.json").write_text('{"format_version": 2}')

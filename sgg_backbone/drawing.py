@@ -166,7 +166,7 @@ def _draw_graph(
 
 def _predicate_names(ranked: RankedTriplets, vocabulary: Vocabulary) -> list[str]:
     return [
-        f"{_wrapped(vocabulary.predicates[predicate], 18)}\n{score:.2f}"
+        f"{_wrapped(vocabulary.predicates[predicate], 18)}\n{score:.{2 if score >= 0.01 else 4}f}"
         for predicate, score in zip(ranked.relations[:, 2], ranked.scores, strict=True)
     ]
 

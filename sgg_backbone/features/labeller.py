@@ -67,7 +67,7 @@ class Labeller(nn.Module):
         self.dropout = nn.Dropout(_DROPOUT)
         self.output = nn.Linear(_HIDDEN, len(vocabulary.classes))
         # A rare class has too few examples to learn that the detector has a name for it.
-        self.trust = nn.Parameter(torch.tensor(3.0))
+        self.trust = nn.Parameter(torch.tensor(9.0))
         namesakes = np.r_[0, labels_named(detector_classes, vocabulary)]
         self.register_buffer("namesakes", torch.as_tensor(namesakes))
         nn.init.normal_(self.hint.weight, std=0.1)

@@ -15,6 +15,8 @@ from sgg_backbone.metrics.matching import MIN_IOU
 
 NMS_IOU = 0.5
 
+_MAX_NMS_BOXES = 1000
+
 
 class Detected(NamedTuple):
     """A detector's boxes in many images.
@@ -30,16 +32,17 @@ class Detected(NamedTuple):
 
 def best_detections(found: Detections, most: int, min_score: float = 0.0) -> Detections:
     """Return the best ``most``, best first, after greedy NMS within each class."""
-    order = np.argsort(-found.scores, kind="stable")
-    waiting, kept = order[found.scores[order] >= min_score], list[int]()
-    while len(waiting) and len(kept) < most:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        near = box_iou(found.boxes[[best]], found.boxes[waiting])[0] > NMS_IOU
-        # Boxes with no class may be different things in one place, as a person and a coat are.
-        same = (found.names[waiting] == found.names[best]) & bool(found.names[best])
-        waiting = waiting[~(near & same)]
-    return Detections(*(values[kept] for values in found))
+    order = np.argsort(-found.scores, kind="stable")[:_MAX_NMS_BOXES]
+    boxes, names, scores = (values[order] for values in found)
+    classes = np.unique(names.astype(str), return_inverse=True)[1]
+    # Boxes with no class may be different things in one place, as a person and a coat are.
+    rivals = (box_iou(boxes, boxes) > NMS_IOU) & (classes[:, None] == classes) & (names != "")
+    alive, kept = scores >= min_score, list[int]()
+    while len(kept) < most and alive.any():
+        kept.append(best := int(alive.argmax()))
+        alive &= ~rivals[best]
+        alive[best] = False
+    return Detections(boxes[kept], names[kept], scores[kept])
 
 
 def as_detected(found: Sequence[Detections], images: Scenes) -> Detected:

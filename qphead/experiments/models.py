@@ -8,6 +8,7 @@ from qphead.experiments.heads import HeadConfig
 from qphead.experiments.section import Section
 from qphead.experiments.tcar import TCARConfig
 from sgg_backbone.models import CFEN, Backbone, BiTreeLSTM, FrequencyTable
+from sgg_backbone.models.prior import PredicatePrior
 from sgg_backbone.statistics import TrainingStatistics
 
 
@@ -17,12 +18,14 @@ class CFENConfig(Section):
     Attributes:
         object_features: The width of the BiTreeLSTM's inputs.
         state_features: The width of its states. A pair's feature is twice as wide.
+        predicate_prior: Give the model a `PredicatePrior` of the training split.
     """
 
     name: Literal["cfen"] = "cfen"
     object_features: int = Field(default=128, gt=0)
     state_features: int = Field(default=64, gt=0, multiple_of=2)
     pair_geometry: bool = True
+    predicate_prior: bool = True
     dropout: float = Field(default=0.3, ge=0, lt=1)
     dm_weight: float = Field(default=0.4, ge=0)
 
@@ -36,6 +39,7 @@ class CFENConfig(Section):
             pair_geometry=self.pair_geometry,
             dropout=self.dropout,
             dm_weight=self.dm_weight,
+            prior=PredicatePrior(statistics.predicate_counts) if self.predicate_prior else None,
         )
 
 

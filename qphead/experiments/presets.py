@@ -9,7 +9,7 @@ Settings = dict[str, Any]
 
 def _preset(head: Settings, loss: str = "weighted") -> Settings:
     return {
-        "model": {"name": "cfen", "pair_geometry": False},
+        "model": {"name": "cfen", "pair_geometry": False, "predicate_prior": False},
         "head": head,
         "training": {"loss": loss},
         "balance": 0.0,

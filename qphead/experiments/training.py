@@ -34,8 +34,8 @@ from sgg_backbone.training import Trainer, seeded
 _log = logging.getLogger(__name__)
 
 BALANCES = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-# F peaks at R² / (R² + mR²), and on long-tailed data R is about twice mR.
-USUAL_BALANCE = 0.8
+# F peaks at R² / (R² + mR²), and on long-tailed data R is about 1.5 times mR.
+USUAL_BALANCE = 0.7
 
 Observer = Callable[[int, History], None]
 """Called with the number of steps taken and the history: after each step and each validation."""

@@ -8,6 +8,7 @@ from sgg_backbone.distributed import gathered
 from sgg_backbone.losses import dm_loss
 from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
+from sgg_backbone.models.prior import PredicatePrior
 from sgg_backbone.models.tree_lstm import BiTreeLSTM
 from sgg_backbone.triplets.calibration import TripletCalibration
 
@@ -62,6 +63,8 @@ class CFEN(Backbone):
             If true, a hidden layer mixes them with how the two boxes lie against each other.
         dropout: On the encoder's inputs and states, and on that hidden layer.
         dm_weight: λ_DM.
+        prior: Not in the paper. It is added to the prediction and to L_sp. Its rare-predicate
+            loss joins the prediction's cross-entropy, and stands in for the DM loss.
         calibration: T-CAR's, in place of the prediction's plain cross-entropy.
     """
 
@@ -75,10 +78,11 @@ class CFEN(Backbone):
         pair_geometry: bool = True,
         dropout: float = 0.0,
         dm_weight: float = 0.4,
+        prior: PredicatePrior | None = None,
         calibration: TripletCalibration | None = None,
     ) -> None:
         super().__init__(head, calibration)
-        self.encoder = encoder
+        self.encoder, self.prior = encoder, prior
         self.visual_features, self.dm_weight = visual_features, dm_weight
         described = geometry.BOX_FEATURES + visual_features
         self.class_means = ClassMeans(num_classes, described)
@@ -109,14 +113,19 @@ class CFEN(Backbone):
         return torch.cat(ends, dim=-1)
 
     def fuse(self, outputs: Tensor) -> Tensor:
-        """Return L_f + L_sp."""
+        """Return L_f + L_sp, plus the prior."""
         fact, counterfactual = outputs
-        return 2 * fact - counterfactual
+        logits = 2 * fact - counterfactual
+        return logits if self.prior is None else self.prior(logits)
 
     def extra_loss(self, context: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the weighted DM loss."""
+        """Return the weighted DM loss, or the prior's two terms."""
         fact, counterfactual = outputs
-        return self.dm_weight * dm_loss(fact - counterfactual, batch.targets)
+        specific, targets = fact - counterfactual, batch.targets
+        if self.prior is None:
+            return self.dm_weight * dm_loss(specific, targets)
+        matching = self.prior.rare_loss(self.prior(specific), targets)
+        return self.prior.rare_loss(self.fuse(outputs), targets) + self.dm_weight * matching
 
     def _drop(self, values: Tensor, branch_axis: int) -> Tensor:
         if not self.training:

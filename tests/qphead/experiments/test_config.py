@@ -26,6 +26,11 @@ def test_quantum_presets_are_table_ii(preset, loss, circuit, weights):
     assert build_backbone(config, VG150).head.layer.weight.numel() == weights
 
 
+@pytest.mark.parametrize("preset", [None, *PRESETS])
+def test_the_default_has_the_predicate_prior_and_no_preset_does(preset):
+    assert (build_backbone(configure(preset=preset), VG150).prior is None) == (preset is not None)
+
+
 def test_classical_presets_differ_in_their_loss_alone():
     assert configure({"training.loss": "weighted"}, preset="C1") == configure(preset="C2")
     assert configure(preset="C1").training.loss == "plain"

@@ -9,6 +9,7 @@ from qphead import QPHead
 from sgg_backbone import CFEN, BiTreeLSTM, DataError
 from sgg_backbone.batching import Batcher
 from sgg_backbone.models.cfen import ClassMeans
+from sgg_backbone.models.prior import PredicatePrior
 from tests.sgg_backbone.random_scenes import random_scenes, small_cfen
 
 
@@ -49,6 +50,20 @@ def test_fusion_and_loss_are_the_papers():
     expected = cross_entropy(fact + specific, batch.targets, weights)
     expected = expected + 0.4 * cross_entropy(specific, batch.targets)
     torch.testing.assert_close(model.loss(batch, weights), expected)
+
+
+def test_a_prior_joins_the_prediction_and_adds_the_rare_loss():
+    counts, batch = torch.tensor([64.0, 16, 4, 1]), sample()
+    model = small_cfen(prior=PredicatePrior([0, *counts])).eval()
+    outputs = model(batch)[:, batch.target_rows]
+    fact, counterfactual = outputs
+    specific = fact - counterfactual + torch.tensor([85, *counts]).div(85).log()
+    torch.testing.assert_close(model.fuse(outputs), fact + specific)
+    weights = torch.tensor([1, *(85 / 15 / counts.sqrt())])
+    expected = cross_entropy(fact + specific, batch.targets)
+    for share, logits in ((1, fact + specific), (0.4, specific)):
+        expected = expected + share * cross_entropy(logits + weights.log(), batch.targets, weights)
+    torch.testing.assert_close(model.loss(batch, torch.ones(5)), expected)
 
 
 def test_every_parameter_learns_through_a_quantum_head():

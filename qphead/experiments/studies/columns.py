@@ -63,9 +63,8 @@ def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:
     tuned = row.arm.candidates[row.chosen].settings
     share = costs["quantum_parameters"].mean / max(costs["model_parameters"].mean, 1)
     text = {key: value_text(value) for key, value in flatten(row.first.config.model_dump())}
-    text |= row.circuit
-    # Its name goes on to give the observable.
-    text |= {ANSATZ[-1]: v for key, v in row.circuit.items() if key.startswith(ANSATZ[-1])}
+    # The gradient variance's name goes on to give its observable.
+    text |= {key.partition(", ⟨")[0]: value for key, value in row.circuit.items()}
     text |= {
         "Seeds": str(len(row.outcomes)),
         "Chosen": ", ".join(map(value_text, tuned.values())),

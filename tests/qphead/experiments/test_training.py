@@ -99,7 +99,7 @@ def test_refused_input_leaves_no_folder(dataset, config, tmp_path):
 def test_divergence_keeps_the_best_checkpoint(dataset, config, tmp_path, monkeypatch):
     def spoil(step, history):
         if step == 4:
-            monkeypatch.setattr("sgg_backbone.models.cfen.dm_loss", lambda *_: torch.nan)
+            monkeypatch.setattr("sgg_backbone.models.CFEN.extra_loss", lambda *_: torch.nan)
 
     with pytest.raises(DivergedError, match=r"step 5.*ready to use.*--learning-rate"):
         train(dataset, tmp_path, config, observer=spoil)

@@ -61,7 +61,6 @@ DEFAULTS: dict[str, Any] = {
     "calibration": {
         "enabled": True,
         "bonus": 2.0,
-        "reduction": 0.7,
         "alpha_in_cross_entropy": False,
     },
     "training": {
@@ -87,7 +86,6 @@ PAPER: dict[str, Any] = {
     "calibration": {
         "bonus": 1.0,
         "alpha_in_cross_entropy": True,
-        "reduction": 0.85,
         "plausibility": "paper",
     },
     "training": {

@@ -184,7 +184,7 @@ def test_a_zero_shot_list_loses_what_training_saw(tcar, dataset, tmp_path):
 
 
 def test_the_command_names_relational_nms(tcar, dataset, monkeypatch):
-    monkeypatch.setattr("qphead.experiments.evaluation.load_dataset", lambda path: dataset)
+    monkeypatch.setattr("qphead.experiments.observing.load_dataset", lambda path: dataset)
 
     def printed(*options):
         return CliRunner().invoke(app, ["evaluate", str(tcar), "data", *options]).stdout

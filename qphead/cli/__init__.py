@@ -1,13 +1,11 @@
 """The ``qphead`` command. Commands import what they need when they run, so help is quick."""
 
-import importlib
 import os
-import pkgutil
 import sys
 
 import typer
 
-from qphead.cli import commands
+from qphead.cli.commands import data, demo, diagnose, evaluate, hardware, predict, study, train
 
 app = typer.Typer(
     help="Train, run and diagnose quantum heads for PyTorch models.",
@@ -15,8 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    app.add_typer(importlib.import_module(_module.name).app)
+for _command in (demo, train, evaluate, predict, diagnose, study, hardware, data):
+    app.add_typer(_command.app)
 
 
 def main() -> None:

@@ -37,7 +37,9 @@ def download_dataset(
         import huggingface_hub
         import pyarrow.parquet  # noqa: F401
     except ImportError as error:
-        raise OSError(f"Downloads need {error.name}: pip install 'qphead[vision]'") from None
+        raise OSError(
+            f"Downloads need {error.name}: in qphead's folder, run pip install '.[vision]'"
+        ) from None
 
     def ask(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:

@@ -69,7 +69,9 @@ def loading(name: NetworkName, advice: str) -> Iterator[None]:
         with torch.random.fork_rng([]):
             yield
     except ImportError as error:
-        raise OSError(f"Photos need {error.name or error}: pip install 'qphead[vision]'") from None
+        raise OSError(
+            f"Photos need {error.name or error}: in qphead's folder, run pip install '.[vision]'"
+        ) from None
     except DataError:
         raise
     # The hub's client, three model libraries and safetensors share no narrower class.

@@ -86,7 +86,7 @@ class TextEncoder:
             from transformers import AutoTokenizer
         except ImportError:
             raise OSError(
-                "A text encoder needs transformers: pip install 'qphead[vision]'"
+                "A text encoder needs transformers: in qphead's folder, run pip install '.[vision]'"
             ) from None
         network = NetworkName.parse(name)
         with loading(network, "Name a text model with safetensors weights, or its folder."):

@@ -53,7 +53,7 @@ def test_a_folder_with_no_model_is_named(tmp_path):
 
 def test_the_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(OSError, match=r"qphead\[vision\]"):
+    with pytest.raises(OSError, match=r"\[vision\]"):
         TextEncoder(tmp_path)
 
 

@@ -70,6 +70,9 @@ def pennylane(device: str, diff_method: str, case: Case, arrays: Arrays) -> Pass
         case.spell(lambda name, on, *angles: gates[name](*angles, wires=on), columns, weights)
         return [qml.expval(qml.Z(wire)) for wire in wires]
 
+    if diff_method == "adjoint":
+        # It differentiates amplitudes through arcsines, which give NaN in single precision.
+        arrays = arrays[0].astype(float), arrays[1].astype(float), arrays[2]
     return _head_by_head(lambda x, weights: torch.stack(circuit(x, weights), -1).float(), arrays)
 
 

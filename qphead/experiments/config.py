@@ -89,14 +89,15 @@ def configure(
         base: What to start from, in place of the defaults.
     """
     below = [base.model_dump() if base else _DEFAULT_NAMES, _preset(preset) if preset else {}]
-    above = [_nest(read_toml(Path(file))) if file else {}, _nest(overrides or {})]
+    # Joined first, so that a file's section with no name is for the kind that an option names.
+    own = _overlay(_nest(read_toml(Path(file))) if file else {}, _nest(overrides or {}))
     try:
-        model = Config.model_validate(reduce(_merge, below + above)).model.name
+        model = Config.model_validate(reduce(_overlay, [*below, own])).model.name
         defaults = {} if base else MODEL_DEFAULTS.get(model, {})
         if paper and model not in PAPER_SETTINGS:
             raise ValueError(f"There are no paper settings for the {model} model.")
-        layers = [defaults, *below, PAPER_SETTINGS[model] if paper else {}, *above]
-        return Config.model_validate(reduce(_merge, layers))
+        layers = [defaults, *below, PAPER_SETTINGS[model] if paper else {}, own]
+        return Config.model_validate(reduce(_overlay, layers))
     except ValidationError as error:
         source = f" (from {file} and the options)" if file else ""
         raise ValueError(f"Bad settings{source}: {_explain(error)}") from None
@@ -119,6 +120,14 @@ def _nest(settings: Mapping[str, Any]) -> Settings:
             value = {part: value}
         nested = _merge(nested, value)
     return nested
+
+
+def _overlay(old: Settings, new: Settings) -> Settings:
+    """Put one source over another. A length in steps also replaces an earlier one in epochs."""
+    training = new.get("training")
+    if isinstance(training, dict) and training.get("steps") is not None:
+        new = new | {"training": {"epochs": None} | training}
+    return _merge(old, new)
 
 
 def _merge(old: Settings, new: Settings) -> Settings:

@@ -49,7 +49,7 @@ MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"balance": 0.0}, "tcar": tc
 PAPER_SETTINGS: dict[str, Settings] = {
     "cfen": {
         "seed": 1337,
-        "model": {"object_features": 1024, "state_features": 2048, "dropout": 0.0},
+        "model": {"name": "cfen", "object_features": 1024, "state_features": 2048, "dropout": 0.0},
         "training": {
             "epochs": 56,
             "batch_size": 128,

@@ -86,3 +86,20 @@ def test_a_stored_configuration_reads_back(preset):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         configure(settings)
+
+
+def test_a_files_sections_are_for_the_model_and_head_that_options_name(tmp_path):
+    (file := tmp_path / "settings.toml").write_text("model.width = 64\nhead.hidden_features = 7")
+    config = configure({"model": "tcar", "head": "mlp"}, file=file)
+    assert (config.model.width, config.head.hidden_features) == (64, 7)
+
+
+def test_paper_widths_survive_a_change_of_model():
+    config = configure({"model": "cfen"}, paper=True, base=configure({"model": "tcar"}))
+    assert config.model == configure(paper=True).model != configure().model
+
+
+def test_the_later_length_wins_in_steps_or_in_epochs():
+    training = configure({"training.steps": 9}, paper=True).training
+    assert (training.epochs, training.steps) == (None, 9)
+    assert configure({"model": "tcar", "training.epochs": 9}, paper=True).training.epochs == 9

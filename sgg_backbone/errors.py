@@ -7,6 +7,11 @@ from contextlib import contextmanager
 class DataError(ValueError):
     """A file or an array is not what its format requires."""
 
+    def __str__(self) -> str:
+        # File names come from other people's data, and must not steer the terminal.
+        text = super().__str__()
+        return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
 
 @contextmanager
 def located(place: object) -> Iterator[None]:

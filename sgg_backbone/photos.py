@@ -16,6 +16,8 @@ MAX_PIXELS = 500_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 
 _FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+# Pillow goes by a file's content, and would hand PostScript named photo.jpg to Ghostscript.
+_FORMATS = ("JPEG", "MPO", "JPEG2000", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
 _SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 _pillow_limit = threading.Lock()
 
@@ -95,6 +97,9 @@ def _open(path: Path) -> Image.Image:
             image = Image.open(path)
         finally:
             Image.MAX_IMAGE_PIXELS = limit
+    if image.format not in _FORMATS:
+        image.close()
+        raise ValueError(f"{image.format} files are not read. Save it as JPEG or PNG")
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise ValueError(f"{image.width} × {image.height} is past the {MAX_PIXELS:,} pixel limit")

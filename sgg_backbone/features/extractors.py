@@ -96,10 +96,15 @@ def load_extractor(
     library, _, model = parsed.source.rpartition("/")
     with networks.loading(parsed, _ADVICE):
         if parsed.folder and "architecture" in read_json(parsed.folder / "config.json"):
+            # Without this file, timm would unpickle whatever else it finds.
+            if not (parsed.folder / "model.safetensors").is_file():
+                raise DataError(f"{parsed.folder} needs its weights as model.safetensors.")
             extractor = _timm(f"local-dir:{parsed.folder}", parsed.side)
         elif library == "torchvision" or (not library and model.startswith("fasterrcnn")):
             extractor = _torchvision(model, parsed.side)
         elif library == "timm" or (not library and not parsed.folder):
+            if ":" in model:  # timm would take "local-dir:" or "hf-hub:" as another source.
+                raise DataError(f"{model!r} is not a name in timm. {_ADVICE}")
             extractor = _timm(model, parsed.side)
         else:
             extractor = _transformers(parsed)

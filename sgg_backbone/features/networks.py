@@ -94,6 +94,7 @@ def from_transformers(auto_class: str, name: NetworkName) -> Any:
             name.source,
             use_safetensors=True,
             trust_remote_code=False,
+            attn_implementation=None,  # A model's settings could name a kernel on the hub.
             dtype=torch.float32,
             output_loading_info=True,
         )

@@ -72,3 +72,15 @@ def test_all_bad_photos_are_named_together(tmp_path):
     with pytest.raises(DataError, match=r"(?s)\(3\).*cut.jpg.*gone.jpg.*text.jpg") as error:
         check_photos(tmp_path / f"{name}.jpg" for name in ("cut", "gone", "good", "text"))
     assert "good.jpg" not in str(error.value)
+
+
+def test_postscript_is_never_rendered(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(DataError, match=r"a\.jpg: EPS files are not read"):
+        read_photo(tmp_path / "a.jpg", 100)
+
+
+def test_a_files_name_stays_text_in_a_message(tmp_path):
+    with pytest.raises(DataError) as caught:
+        check_photos([tmp_path / "é\x1b[2J.jpg"])
+    assert "é\\x1b[2J.jpg" in str(caught.value)

@@ -14,6 +14,8 @@ group = typer.Typer(
 )
 app.add_typer(group, name="data")
 
+_PLOTS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
 DataPath = Annotated[Path, typer.Argument(help="A file or a folder, in any supported format.")]
 NewFolder = Annotated[Path, typer.Option("--out", help="A new or empty folder.")]
 
@@ -29,10 +31,13 @@ def inspect(
     from sgg_backbone.data import inspect_dataset, load_dataset, plot_long_tail
     from sgg_backbone.files import atomic_write
 
+    # Matplotlib's other formats include one that hands the predicates' names to LaTeX.
+    if plot and (plot.suffix.lower() not in _PLOTS or plot.is_dir()):
+        raise ValueError(f"--plot must name a file that ends in {', '.join(_PLOTS)}, not {plot}.")
     dataset = load_dataset(path)
     if plot:
         with atomic_write(plot) as temporary:
-            plot_long_tail(dataset).savefig(temporary, format=plot.suffix[1:] or "png", dpi=120)
+            plot_long_tail(dataset).savefig(temporary, dpi=120)
     _report(inspect_dataset(dataset, records), as_json)
 
 

@@ -63,3 +63,9 @@ def test_convert_cuts_maps_and_resplits(tmp_path):
         run("convert", raw, "--out", tmp_path / "c", "--resplit", 1, 1, 1, "--json")
     )
     assert sorted(splits.values()) == [(1, 0, 0), (1, 2, 1), (1, 3, 2)]
+
+
+@pytest.mark.parametrize("name", ["tail.pgf", "tail.json", ""])
+def test_a_plots_name_is_checked_before_the_data_is_read(tmp_path, name):
+    with pytest.raises(ValueError, match="--plot must name a file"):
+        run("inspect", tmp_path / "absent", "--plot", tmp_path / name)

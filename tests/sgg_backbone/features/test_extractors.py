@@ -1,5 +1,7 @@
 """The wiring of each family of networks, with random weights."""
 
+import json
+
 import numpy as np
 import pytest
 import timm
@@ -11,6 +13,7 @@ from torchvision import models
 from sgg_backbone import DataError
 from sgg_backbone.features import load_extractor
 from sgg_backbone.photos import read_photo
+from tests.tiny_vision import save_extractor
 
 PHOTO = read_photo(Image.effect_noise((90, 60), 80), 100)
 BOXES = np.array([[0, 0, 1, 1], [0.5, 0, 1, 0.5]])
@@ -86,3 +89,18 @@ def test_wrong_names_get_one_message(tmp_path):
     ]:
         with pytest.raises(DataError, match=cause):
             load_extractor(name)
+
+
+def test_pickled_weights_are_never_opened(tmp_path, monkeypatch):
+    model = timm.create_model("test_resnet")
+    timm.models._hub.save_for_hf(model, tmp_path / "net", safe_serialization=False)
+    monkeypatch.chdir(tmp_path)
+    for name, cause in [("net", "model.safetensors"), ("timm/local-dir:net", "not a name in timm")]:
+        with pytest.raises(DataError, match=cause):
+            load_extractor(name)
+
+
+def test_a_models_settings_do_not_choose_the_attention_code(tmp_path):
+    name, file = save_extractor(tmp_path), tmp_path / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"attn_implementation": "eager"}))
+    assert load_extractor(name).network.config._attn_implementation == "sdpa"

@@ -8,11 +8,12 @@ import torch
 
 from qphead.experiments.config import Config
 from qphead.experiments.devices import choose_device
+from qphead.experiments.tcar import usual_steps
 from sgg_backbone.data import Dataset, Scenes, Vocabulary, load_dataset
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.features import matching
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR
-from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR
+from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, same_signature
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.matching import Detected
 from sgg_backbone.features.networks import NetworkName
@@ -85,6 +86,15 @@ def training_data(data: Dataset | str | Path) -> Dataset:
     return dataset.with_validation()
 
 
+def completed(config: Config, dataset: Dataset) -> Config:
+    """Return the settings with the defaults that depend on the data, which is `training_data`."""
+    recipe = config.training
+    if config.model.name == "tcar" and recipe.epochs is None and recipe.steps is None:
+        steps = usual_steps(int(np.count_nonzero(dataset.split("train").relation_counts)))
+        config = config.model_copy(update={"training": recipe.model_copy(update={"steps": steps})})
+    return with_networks(config, dataset)
+
+
 def with_networks(config: Config, dataset: Dataset) -> Config:
     """Return the settings with the default extractor and detector, where the task needs them."""
     if config.task == "sgdet" and not dataset.has_boxes:
@@ -155,6 +165,16 @@ def prepare_training(config: Config, dataset: Dataset, device: torch.device) -> 
     related = val.annotated.relation_counts > 0
     truth, seen = val.annotated.select(related), val.as_seen(labeller).select(related)
     return Prepared(scenes, statistics, labeller, truth, seen)
+
+
+def require_same_features(run: object, first: TrainingStatistics, now: TrainingStatistics) -> None:
+    """Refuse to train a run further on features from other weights under the same name."""
+    signatures = first.extractor_signature, now.extractor_signature
+    if all(signatures) and not same_signature(*signatures):
+        raise DataError(
+            f"The extractor's weights differ from those that {run} was trained with. Put the first "
+            "weights back, or train a new run from the start."
+        )
 
 
 def store_features(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qphead.experiments.calibration import Notify
 from qphead.experiments.config import Config
+from qphead.experiments.observing import require_same_features
 from qphead.experiments.trained import build_backbone, load
 from qphead.head import QPHead
 from sgg_backbone.data import Scenes, Vocabulary
@@ -28,16 +29,19 @@ def first_model(
     notify: Notify,
 ) -> Backbone:
     """Return the model of the run in ``out``: on its backend, and with its first weights."""
-    model = build_backbone(config, statistics, plausible)
+    try:
+        model = build_backbone(config, statistics, plausible)
+    except RuntimeError as error:  # Torch has no narrower class for a failed allocation.
+        raise ValueError(f"The model cannot be built, so choose smaller widths: {error}") from error
     if config.start_from is not None:
         keys = ("model", "head", "features")
-        source = _source(config.start_from, "Fine-tuning", keys, config, vocabulary)
+        source = _source(config.start_from, "Fine-tuning", keys, config, vocabulary, statistics)
         model.load_state_dict(source.state_dict())
     if config.frozen_backbone is not None:
         if config.model.name == "frequency":
             raise ValueError("The frequency table has no head to train on a frozen backbone.")
         path = out.resolve().parent / Path(config.frozen_backbone).expanduser()
-        source = _source(path, "Freezing", ("model", "features"), config, vocabulary)
+        source = _source(path, "Freezing", ("model", "features"), config, vocabulary, statistics)
         source.head = model.head
         model.load_state_dict(source.state_dict())
     if config.backend != "exact":
@@ -66,7 +70,12 @@ def head_only(model: Backbone, scenes: Scenes, config: Config, fingerprint: str)
 
 
 def _source(
-    run: str | Path, purpose: str, keys: Sequence[str], config: Config, vocabulary: Vocabulary
+    run: str | Path,
+    purpose: str,
+    keys: Sequence[str],
+    config: Config,
+    vocabulary: Vocabulary,
+    statistics: TrainingStatistics,
 ) -> Backbone:
     source = load(run)
     same = all(getattr(source.config, key) == getattr(config, key) for key in keys)
@@ -75,4 +84,5 @@ def _source(
             f"{purpose} {run} needs its own {', '.join(keys)} and vocabulary. Leave their options "
             "out, and use data with the same classes and predicates."
         )
+    require_same_features(run, source.statistics, statistics)
     return source.backbone

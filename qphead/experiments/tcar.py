@@ -52,8 +52,15 @@ class TCARConfig(Section):
         )
 
 
-# Chosen on VRD's validation images, for zR@100 at an R@100 above one half. Training is
-# short, because a longer one fits the seen triplets better and finds fewer unseen ones.
+def usual_steps(images: int) -> int:
+    """Return the default length: 8 passes in batches of 32, from 1,000 steps to the paper's.
+
+    It is short, because a longer training fits the seen triplets better and finds fewer unseen.
+    """
+    return min(max(images // 4, 1000), PAPER["training"]["steps"])
+
+
+# Chosen on VRD's validation images, for zR@100 at an R@100 above one half.
 DEFAULTS: dict[str, Any] = {
     "balance": 0.0,
     "select_by": "zR",
@@ -64,7 +71,6 @@ DEFAULTS: dict[str, Any] = {
         "alpha_in_cross_entropy": False,
     },
     "training": {
-        "steps": 1000,
         "learning_rate": 4e-3,
         "background_ratio": 1.0,
         "background_weight": 0.5,

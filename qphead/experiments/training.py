@@ -18,7 +18,12 @@ from qphead.experiments.config import Config, flatten
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
 from qphead.experiments.history import History, Validation, contenders
-from qphead.experiments.observing import prepare_training, training_data, with_networks
+from qphead.experiments.observing import (
+    completed,
+    prepare_training,
+    require_same_features,
+    training_data,
+)
 from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
 from qphead.experiments.starting import first_model, head_only
 from sgg_backbone import distributed
@@ -118,6 +123,7 @@ def _train(
         if resume and folder.started:
             _require_same_run(folder, config, dataset)
             if progress := _progress(folder):
+                require_same_features(folder.path, folder.statistics(), statistics)
                 return progress
         else:
             folder.require_free()
@@ -170,7 +176,7 @@ def _train(
 
 
 def _settings(folder: RunFolder, given: Config | None, dataset: Dataset) -> Config:
-    config = with_networks(given or (folder.config() if folder.started else Config()), dataset)
+    config = completed(given or (folder.config() if folder.started else Config()), dataset)
     if folder.started:
         _require_same_run(folder, config, dataset)
     return config

@@ -9,7 +9,7 @@ from itertools import count, product
 from typing import Any
 
 from qphead.experiments.config import Config, configure
-from qphead.experiments.observing import with_networks
+from qphead.experiments.observing import completed
 from qphead.experiments.studies.spec import INFERENCE, Inference, Study, Variant
 from sgg_backbone.data import Dataset
 
@@ -127,7 +127,7 @@ class Plan:
                 f"preset must be a name and paper true or false, not {preset!r}, {paper!r}."
             )
         config = configure(settings | {"seed": seed}, preset=preset, paper=paper)
-        config = with_networks(config, self._dataset)
+        config = completed(config, self._dataset)
         key = config.model_dump_json()
         if key not in self._names:
             self._names[key] = self._free_name(_join(name, describe(_of_training(varied))), seed)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import networkx
-import numpy as np
 
 from qphead.experiments import single_image
 from qphead.experiments.single_image import MIN_DETECTION_SCORE, PHOTO_SIDE
@@ -18,7 +17,6 @@ from sgg_backbone.data.records import visible
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.features.detection_files import GivenBoxes, entries_for, read_detections
 from sgg_backbone.files import atomic_write, read_json
-from sgg_backbone.graphs import SceneGraph
 from sgg_backbone.photos import SUFFIXES, check_photos, photo_size, read_photo
 
 FORMAT = "qphead scene graph 1"
@@ -73,7 +71,9 @@ def predict_files(
             with atomic_write(paths["json"]) as temporary:
                 temporary.write_text(json.dumps(content, indent=2) + "\n")
             with atomic_write(paths["picture"]) as temporary:
-                graph.draw(photo).savefig(temporary, pil_kwargs={"compress_level": 1})
+                graph.draw(photo).savefig(
+                    temporary, metadata={"Software": FORMAT}, pil_kwargs={"compress_level": 1}
+                )
             with atomic_write(paths["graph"]) as temporary:
                 networkx.write_graphml(graph.to_networkx(), temporary)
         yield content | {"files": {kind: str(path) for kind, path in paths.items()}}
@@ -108,8 +108,7 @@ def _check(model: TrainedModel, job: _Job) -> None:
     labelled = given is not None and given.labels is not None
     single_image.require_enough(model, photo=bool(job.photo), boxes=bool(given), labels=labelled)
     if given:
-        labels = single_image.as_labels(given.labels or [1] * len(given.boxes), model.vocabulary)
-        graph = SceneGraph(given.detections().boxes, labels, np.empty((0, 3)))
+        graph = single_image.given_graph(given.boxes, given.labels, model.vocabulary)
         if job.photo:
             single_image.check_inside(graph.boxes, photo_size(job.photo))
 
@@ -117,6 +116,8 @@ def _check(model: TrainedModel, job: _Job) -> None:
 def _targets(jobs: list[_Job], folder: Path | None, inputs: list[Any]) -> list[dict[str, Path]]:
     if folder is None:
         return [{} for _ in jobs]
+    if folder.is_file():
+        raise FileExistsError(f"The outputs need a folder, but {folder} is a file.")
     folder.mkdir(parents=True, exist_ok=True)
     stems, taken = Counter(job.source.stem.casefold() for job in jobs), set[str]()
     names = [s.stem if stems[s.stem.casefold()] == 1 else s.name for s, _, _ in jobs]
@@ -130,7 +131,11 @@ def _targets(jobs: list[_Job], folder: Path | None, inputs: list[Any]) -> list[d
 
 
 def _is_output(file: Path) -> bool:
-    """Whether an earlier prediction wrote this file, as the JSON beside it tells."""
+    """Whether an earlier prediction wrote this file, as its header or the JSON beside it tells."""
+    if file.suffix == ".png":
+        with suppress(OSError), file.open("rb") as picture:
+            return f"tEXtSoftware\0{FORMAT}".encode() in picture.read(256)
+        return False
     record = file.with_suffix(".json")
     if file.suffix in _OUTPUTS.values() and record.is_file():
         with suppress(DataError):

@@ -1,6 +1,7 @@
 """A run on disk. docs/scene-graphs.md describes the files; none of them is a pickle."""
 
 import json
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
@@ -129,6 +130,14 @@ class RunFolder:
             labeller = Labeller(vocabulary, notes["visual_features"], notes["detector_classes"])
             labeller.load_state_dict(weights)
         return labeller.eval()
+
+    def weights(self, file: Path) -> tuple[dict[str, Tensor], float, int]:
+        """Return a checkpoint's weights, balance and step."""
+        weights, notes = read_tensors(file)
+        with _damage(file):
+            if not 0 <= notes["balance"] <= 1:
+                raise ValueError(f"its balance is {notes['balance']}")
+            return weights, notes["balance"], operator.index(notes["step"])
 
     def history(self) -> History:
         """Return the validations so far."""

@@ -52,13 +52,12 @@ def given_scene(
     model: "TrainedModel", image: Any, boxes: Any, labels: Any, scores: Any, features: Any
 ) -> Scenes:
     """Return given boxes, which follow the photo's raw pixels, described and labelled."""
-    corners = as_floats(boxes, "boxes", (None, 4))
-    known = np.ones(len(corners)) if labels is None else as_labels(labels, model.vocabulary)
-    graph = SceneGraph(corners, known, np.empty((0, 3)))
-    photo = read_photo(image, PHOTO_SIDE) if model.config.features and image is not None else None
+    graph = given_graph(boxes, labels, model.vocabulary)
+    # A labeller needs the photo's size, even where the features are given.
+    looks = image is not None and (model.config.features or model.labeller)
+    photo = read_photo(image, PHOTO_SIDE) if looks else None
     scene = Scenes.from_graphs([graph], sizes=photo and [photo.size], features=features)
-    if scores is not None:
-        scene = replace(scene, label_scores=scores)
+    scene = replace(scene, label_scores=scores, has_boxes=model.statistics.has_boxes)
     if photo and features is None:
         check_inside(graph.boxes, photo.size)
         scene = model.vision.describe_photo(photo, scene)
@@ -89,15 +88,32 @@ def detected_scene(model: "TrainedModel", image: Any, min_score: float) -> Scene
     return replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
 
 
-def as_labels(labels: Any, vocabulary: Vocabulary) -> Any:
-    """Return labels with each name replaced by its index in the vocabulary."""
-    if not np.iterable(labels) or not any(isinstance(label, str) for label in labels):
-        return labels
-    index = index_of(vocabulary.classes)
-    for label in labels:
-        if isinstance(label, str) and name_key(label) not in index:
-            raise DataError(f"The run has no class {label!r}. Its vocabulary.json lists them.")
-    return [index[name_key(label)] if isinstance(label, str) else label for label in labels]
+def given_graph(boxes: Any, labels: Any, vocabulary: Vocabulary) -> SceneGraph:
+    """Return checked boxes with their labels, given by name or by index; all 1 if left out."""
+    corners = as_floats(boxes, "boxes", (None, 4))
+    if labels is None:
+        labels = np.ones(len(corners))
+    elif np.iterable(labels) and any(isinstance(label, str) for label in labels):
+        index = index_of(vocabulary.classes)
+        labels = [_look_up(label, index) if isinstance(label, str) else label for label in labels]
+    graph = SceneGraph(corners, labels, np.empty((0, 3)))
+    refuse(
+        graph.labels > vocabulary.num_classes,
+        lambda i: (
+            f"box {i} has label {graph.labels[i]}, "
+            f"but the run has classes 1 to {vocabulary.num_classes}."
+        ),
+    )
+    return graph
+
+
+def _look_up(label: str, index: dict[str, int]) -> int:
+    """A class may be named "7", so digits are an index only where no class has that name."""
+    if (key := name_key(label)) in index:
+        return index[key]
+    if key.isdecimal():
+        return int(key)
+    raise DataError(f"The run has no class {label!r}. Its vocabulary.json lists them.")
 
 
 def check_inside(boxes: np.ndarray, size: tuple[float, float]) -> None:

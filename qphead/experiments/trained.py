@@ -13,7 +13,7 @@ from qphead.experiments import single_image
 from qphead.experiments.config import Config, configure
 from qphead.experiments.devices import choose_device
 from qphead.experiments.observing import Observation, as_dataset, observe, vision_for
-from qphead.experiments.run_folder import RunFolder, read_tensors
+from qphead.experiments.run_folder import RunFolder
 from sgg_backbone.arrays import refuse
 from sgg_backbone.data import Dataset, Scenes, Vocabulary
 from sgg_backbone.errors import DataError
@@ -203,21 +203,23 @@ def load(
             f"{folder.vocabulary_file} has {sizes[0]} classes and {sizes[1]} predicates, but the "
             f"run was trained on {statistics.num_classes} and {statistics.num_predicates}."
         )
-    weights, notes = read_tensors(file)
+    weights, balance, step = folder.weights(file)
     plausible = folder.plausible() if config.calibration.reduces else None
-    backbone = build_backbone(config, statistics, plausible)
     try:
+        backbone = build_backbone(config, statistics, plausible)
         backbone.load_state_dict(weights)
-    except RuntimeError as error:
-        raise DataError(f"{file} does not fit the settings in {folder.run_file}: {error}") from None
+    except (RuntimeError, TypeError, IndexError) as error:
+        raise DataError(
+            f"{file} does not fit {folder.run_file.name} and {folder.statistics_file.name}: {error}"
+        ) from None
     device = choose_device(device)
     return TrainedModel(
         backbone.to(device).eval(),
         config,
         vocabulary,
         statistics,
-        notes["balance"],
-        notes["step"],
+        balance,
+        step,
         vision_for(config, device, statistics.extractor_signature),
         None if config.task == "predcls" else folder.labeller(),
     )

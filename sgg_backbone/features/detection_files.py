@@ -28,7 +28,7 @@ class GivenBoxes(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     boxes: list[Box]
-    labels: list[Id] | None = None
+    labels: list[int | str] | None = None
     scores: list[float] | None = None
 
     def detections(self) -> Detections:

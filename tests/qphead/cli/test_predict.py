@@ -162,6 +162,8 @@ def test_mistakes_are_named_before_anything_is_written(world, tmp_path):
     ]:
         with pytest.raises((ValueError, OSError), match=cause):
             run("predict", world.root / task, *arguments, "--out", tmp_path)
+    with pytest.raises(FileExistsError, match="need a folder"):
+        run("predict", world.root / "sgdet", photo, "--out", photo)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
@@ -182,3 +184,48 @@ def test_head_inputs_get_features_through_split_for(world):
     )
     np.testing.assert_allclose(scenes.features, expected.features, atol=2e-3)
     assert model.head_inputs(scenes, [(0, 0, 1)]).shape[:2] == (2, 1)
+
+
+def test_training_does_not_go_on_with_an_extractor_that_changed(world, tmp_path):
+    settings = QUICK | {"features": save_extractor(tmp_path / "vit")}
+    train(world.data, first := tmp_path / "first", configure(settings))
+    save_extractor(tmp_path / "vit", seed=1)
+    with pytest.raises(ValueError, match="weights differ"):
+        train(world.data, first, resume=True)
+    for key in ("start_from", "frozen_backbone"):
+        with pytest.raises(ValueError, match="weights differ"):
+            train(world.data, tmp_path / "next", configure(settings | {key: str(first)}))
+
+
+@pytest.mark.parametrize("model", ["cfen", "tcar"])
+def test_a_run_with_visual_features_is_diagnosed_and_run_on_a_device(world, tmp_path, model):
+    settings = {"task": "sgdet", "features": world.features, "detector": world.detector}
+    settings |= {"calibration.plausibility": "random"}
+    settings |= {"model": model, "head.name": "quantum", "head.num_qubits": 2, "head.num_heads": 2}
+    train(world.data, tmp_path / "run", configure(QUICK | settings))
+    (circuit,) = run("diagnose", tmp_path / "run", "--data", world.data, "--samples", 30)[
+        "circuits"
+    ]
+    assert circuit["trained"]["checkpoints"]
+    options = ["--backend", "fake_manila", "--pairs", 4, "--out", tmp_path / "job"]
+    result = run("hardware", "run", tmp_path / "run", world.data, *options)
+    assert result["pairs"] == 4
+    assert result["expectation_rmse"] < 0.2
+
+
+def test_a_photo_in_an_earlier_pictures_place_is_neither_skipped_nor_replaced(world, tmp_path):
+    command = ["predict", world.root / "predcls", "--detector", world.detector]
+    run(*command, world.photo, "--out", tmp_path)
+    photo = shutil.copy(world.photo, tmp_path / world.photo.name)
+    assert [graph["source"] for graph in run(*command, tmp_path)["graphs"]] == [str(photo)]
+    with pytest.raises(FileExistsError, match="would replace"):
+        run(*command, world.photo, "--out", tmp_path)
+    assert photo.read_bytes() == world.photo.read_bytes()
+
+
+def test_a_label_out_of_range_is_named_with_its_file_before_any_output(world, tmp_path):
+    scenes = {"good": GIVEN, "bad": GIVEN | {"labels": [1, 999]}}
+    (file := tmp_path / "scenes.json").write_text(json.dumps(scenes))
+    with pytest.raises(ValueError, match="bad: box 1 has label 999"):
+        run("predict", world.root / "predcls", file, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()

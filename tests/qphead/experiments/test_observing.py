@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from qphead.cli import app
 from qphead.experiments import configure, evaluate, load, train
+from qphead.experiments.observing import completed
 from sgg_backbone import DataError, Vocabulary
 from sgg_backbone.data import write_coco
 
@@ -43,6 +44,7 @@ def test_placeholder_boxes_are_never_read(dataset, run, tmp_path, model):
         for boxes in (scene.boxes, np.sqrt(scene.boxes[::-1].clip(0)))
     )
     np.testing.assert_array_equal(first.predicate_scores, second.predicate_scores)
+    np.testing.assert_array_equal(first.label_scores, second.label_scores)
     assert first.labels.tolist() == second.labels.tolist() == scene.labels.tolist()
     with pytest.raises(DataError, match="reads boxes, but the data has none"):
         evaluate(run, data)
@@ -59,3 +61,28 @@ def test_train_suggests_a_split_that_exists(dataset, tmp_path):
     write_coco(replace(dataset, splits={"train": dataset.split("train")}), tmp_path / "data")
     command = ["train", f"{tmp_path}/data", "--out", f"{tmp_path}/run", "--model", "frequency"]
     assert CliRunner().invoke(app, command).stdout.strip().endswith("--split val")
+
+
+@pytest.mark.parametrize(
+    ("images", "steps"), [(40, 1000), (4000, 1000), (9000, 2250), (70_000, 16_000)]
+)
+def test_tcars_default_length_grows_with_the_data(dataset, images, steps):
+    data = replace(dataset, splits={"train": dataset.split("train").select(np.zeros(images, int))})
+    assert completed(configure({"model": "tcar"}), data).training.steps == steps
+    given = configure({"model": "tcar", "training.steps": 1000})
+    assert completed(given, data) == given
+
+
+def test_with_its_datas_own_features_a_run_labels_boxes_as_in_evaluation(dataset, tmp_path):
+    data = changed(dataset, lambda s: {"features": np.eye(64, dtype=np.float32)[s.labels]})
+    train(data, tmp_path, configure(QUICK | {"task": "sgcls"}))
+    trained, scene = load(tmp_path), data.split("test").select([0])
+    photo = np.zeros(scene.sizes[0, ::-1].astype(int), np.uint8)
+    guess = trained.predict(photo, scene.boxes, features=scene.features)
+    expected = trained.labeller.label_given(scene).label_scores
+    np.testing.assert_array_equal(guess.label_scores, expected)
+
+
+def test_a_model_too_large_for_any_memory_gets_a_message(dataset, tmp_path):
+    with pytest.raises(ValueError, match="smaller widths"):
+        train(dataset, tmp_path, configure({"model.object_features": 10**15}))

@@ -1,14 +1,17 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import qphead
-from qphead.experiments import evaluate
+from qphead.experiments import evaluate, predict_files
+from qphead.experiments.run_folder import read_tensors, write_tensors
 from sgg_backbone import DataError, Evaluator, Vocabulary
 
+FORMAT_1 = Path(__file__).with_name("format_1")
 BOXES = [[100, 100, 160, 250], [112, 88, 148, 110], [300, 200, 440, 270]]
 
 
@@ -44,6 +47,16 @@ def test_fewer_than_two_boxes_give_an_empty_graph(model, count):
 def test_predict_names_bad_input(model, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.predict(**arguments)
+
+
+def test_digits_in_a_file_are_a_name_first_and_else_an_index(model, tmp_path):
+    names = ["3", "1", *model.vocabulary.classes[3:]]
+    model = replace(model, vocabulary=Vocabulary.from_names(names, model.vocabulary.predicates[1:]))
+    (file := tmp_path / "a.json").write_text(
+        json.dumps({"boxes": BOXES, "labels": ["1", 1.0, "4"]})
+    )
+    (graph,) = predict_files(model, [file])
+    assert [node["label"] for node in graph["objects"]] == ["1", "3", names[3]]
 
 
 def test_the_head_can_be_run_apart(model, dataset):
@@ -90,3 +103,27 @@ def test_a_newer_format_is_refused(run, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
     with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
         qphead.load(file.parent)
+
+
+@pytest.mark.parametrize("notes", [{}, [], {"balance": 7, "step": 1}, {"balance": 0, "step": "x"}])
+def test_a_checkpoint_with_foreign_notes_is_named(run, tmp_path, notes):
+    file = shutil.copytree(run, tmp_path / "copy") / "weights.safetensors"
+    write_tensors(file, read_tensors(file)[0], notes)
+    with pytest.raises(DataError, match=r"weights\.safetensors is damaged"):
+        qphead.load(file.parent)
+
+
+@pytest.mark.parametrize("width", ["wide", -99, 2**60])
+def test_statistics_that_build_no_model_are_named(run, tmp_path, width):
+    file = shutil.copytree(run, tmp_path / "copy") / "statistics.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"visual_features": width}))
+    with pytest.raises(DataError, match=r"statistics\.json"):
+        qphead.load(file.parent)
+
+
+@pytest.mark.parametrize("name", ["cfen", "tcar"])
+def test_a_stored_run_of_the_first_format_predicts_as_it_did(name):
+    """The folders were trained once on synthetic scenes. Never write them anew."""
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
+    guess = qphead.load(FORMAT_1 / name).predict(boxes=BOXES, labels=["person", "hat", "table"])
+    np.testing.assert_allclose(guess.predicate_scores, expected, atol=1e-5)

@@ -1,13 +1,15 @@
 import json
+import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from sgg_backbone import DataError
+from sgg_backbone import DataError, SceneGraph, Scenes
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.features import Vision, extractors
 from sgg_backbone.features.extractors import Extractor
@@ -105,3 +107,17 @@ def test_detections_are_the_libraries_own_in_the_annotations_coordinates(scenes,
     limits = np.tile(scenes.sizes[0], 2)
     np.testing.assert_allclose(found.boxes, expected["boxes"].numpy().clip(0, limits), atol=0.01)
     assert found.names.tolist() == ["dog"] * 6
+
+
+def test_a_stored_store_of_the_first_format_is_found_and_read(tmp_path, monkeypatch):
+    """The store was made once by a tiny random network. Never write it anew."""
+    stored = Path(__file__).with_name("format_1")
+    monkeypatch.setenv("QPHEAD_CACHE", str(shutil.copytree(stored, tmp_path / "cache")))
+    monkeypatch.delattr(extractors, "load_extractor")
+    Image.new("RGB", (8, 4), "red").save(photo := tmp_path / "red.bmp")
+    os.utime(photo, (10**9, 10**9))
+    graph = SceneGraph([[0, 0, 4, 4], [2, 1, 8, 3]], [1, 2], [])
+    scenes = Vision("tiny/network@64").describe(Scenes.from_graphs([graph], photos=[photo]))
+    assert scenes.maps.shape == (1, 8, 8, 24)
+    expected = json.loads((stored / "expected.json").read_text())
+    assert scenes.features[:, :4].tolist() == expected

@@ -115,7 +115,8 @@ class Trainer:
                     f"Each of {processes} processes needs an image in every step, but a batch can "
                     f"have {smallest}. Raise the batch size, or use fewer processes."
                 )
-            self._objective = DistributedDataParallel(self._objective, broadcast_buffers=False)
+            # CFEN keeps its class means in step by itself, and other buffers never change.
+            self._objective = DistributedDataParallel(self._objective, forward_sync_buffers=False)
         if not self._parameters:
             self.total_steps = 0
         elif recipe.epochs is None:

@@ -79,3 +79,11 @@ def test_the_twin_is_a_circuit_whose_unitary_is_real(observables):
     state = Statevector((x / x.norm()).numpy()).evolve(circuit).reverse_qargs()
     expected = [state.expectation_value(o).real for o in QPHead(4, 2, **options).layer.observables]
     assert twin.mix(x[None, None]).flatten().tolist() == pytest.approx(expected)
+
+
+def test_a_device_runs_the_unentangled_circuit_and_not_its_template():
+    whole, bare = (kind(5, 3, num_heads=1, seed=0).layer for kind in (QPHead, UnentangledHead))
+    x = torch.randn(4, 16, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        found = bare.with_backend("fake_manila", shots=4096)(x)
+        assert (found - bare(x)).abs().max() < 0.15 < (found - whole(x)).abs().max()

@@ -27,15 +27,15 @@ def metrics_of(
     Args:
         tally: One tally, or resamples of ``whole``.
         ks: The K of the rows.
-        protocol: The standard one counts a predicate that ``whole`` lacks as 0 in mean recall. One
-            that only a resample lacks is left out, or resampled means would all be too low.
-        whole: By default ``tally``.
+        protocol: The standard one counts a predicate with no annotation as 0 in mean recall.
+        whole: A group that a resample misses keeps the recall that it has here. Counting it as 0
+            would pull resampled means down, and leaving it out would tilt them to the common ones.
     """
-    totals = (tally if whole is None else whole)[-1]
-    recalls = recalls_of(tally)
-    plain, mean = recalls[..., ALL], np.nanmean(recalls[..., PREDICATES], axis=-1)
-    if protocol == "standard":
-        mean *= np.mean(totals[PREDICATES] > 0)
+    totals, recalls = (tally if whole is None else whole)[-1], recalls_of(tally)
+    if whole is not None:
+        recalls = np.where(np.isnan(recalls), recalls_of(whole), recalls)
+    plain, each = recalls[..., ALL], recalls[..., PREDICATES]
+    mean = np.nan_to_num(each).mean(-1) if protocol == "standard" else np.nanmean(each, -1)
     metrics = {"R": plain, "mR": mean, "F": 2 * plain * mean / np.maximum(plain + mean, 1e-300)}
     if totals[ZERO_SHOT]:
         metrics["zR"] = recalls[..., ZERO_SHOT]
@@ -53,7 +53,7 @@ def bootstrap(
     """Return each metric on ``resamples`` draws of the images, with replacement.
 
     The draws depend on ``seed`` and the number of images alone, so two models' results on the same
-    images are paired. zR is NaN in a draw with no zero-shot annotation.
+    images are paired.
 
     Args:
         tallies: A flattened tally for each image that has an annotation.

@@ -170,7 +170,7 @@ def compare(row: Row, baseline: Row, protocol: str, metric: str) -> Difference |
         plain.append(np.array([each.outcomes[s].scores.metrics(protocol)[metric] for s in seeds]))
         drawn.append(np.mean([each.resampled[s, protocol][metric] for s in seeds], axis=0))
     by_seed = (plain[0] - plain[1]).tolist()
-    low, high = np.nanpercentile(drawn[0] - drawn[1], [2.5, 97.5]).tolist()
+    low, high = np.percentile(drawn[0] - drawn[1], [2.5, 97.5]).tolist()
     clear = min(low, *by_seed) > 0 or max(high, *by_seed) < 0
     mean = statistics.fmean(by_seed)
     return Difference(

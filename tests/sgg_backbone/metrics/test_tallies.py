@@ -34,8 +34,9 @@ def test_a_resample_scores_as_an_evaluator_given_the_drawn_images(protocol):
     assert found == pytest.approx(evaluator.compute())
 
 
-def test_a_predicate_that_a_resample_misses_does_not_lower_mean_recall():
-    # Every annotation is found. Predicate 2 is in one image, and predicate 3 in none.
-    common, rare = [1, 1, 0, 0, 0], [1, 0, 1, 0, 0]
-    tallies = sparse.csr_array(np.tile([common] * 9 + [rare], 3).astype(float))
-    assert bootstrap(tallies, (1,), "standard", 300)["mR@1"] == pytest.approx(2 / 3)
+@pytest.mark.parametrize(("found", "mean"), [(0, 1 / 3), (1, 2 / 3)])
+def test_a_predicate_that_a_resample_misses_keeps_its_recall(found, mean):
+    # Predicate 1 is always found, predicate 2 is in one image, and predicate 3 in none.
+    common, rare = np.array([1.0, 1, 0, 0, 0]), np.array([1.0, 0, 1, 0, 0])
+    rows = [np.tile(common, 3)] * 9 + [np.r_[found * rare, found * rare, rare]]
+    assert bootstrap(sparse.csr_array(rows), (1,), "standard", 300)["mR@1"] == pytest.approx(mean)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from statistics import median_low
 
 from qphead.diagnostics.results import Table, printable
 from qphead.experiments.page import Block, Chapter, Picture
@@ -84,7 +85,7 @@ def _curves(report: StudyReport, spec: CurvesSpec) -> Iterator[Block]:
         yield Picture(figures.draw_validations(rows[start : start + 3]), caption)
     for protocol in PROTOCOLS:
         items = [(row.name, _peaks(row, protocol)) for row in rows]
-        yield Table.down(f"Each metric's best validation value, {protocol} protocol", "", items)
+        yield Table.down(f"Peaks on validation (median epoch), {protocol} protocol", "", items)
 
 
 def _peaks(row: Row, protocol: str) -> dict[str, str]:
@@ -92,8 +93,7 @@ def _peaks(row: Row, protocol: str) -> dict[str, str]:
     for metric in figures.CURVE_METRICS:
         curves = figures.validation_curves(row, protocol, metric)
         epochs = [row.first.history.validations[place].epoch for place in curves.argmax(1)]
-        when = ", ".join(f"{epoch:.3g}" for epoch in epochs)
-        peaks[metric] = f"{Spread.of(curves.max(1).tolist()).text()} (epoch {when})"
+        peaks[metric] = f"{Spread.of(curves.max(1).tolist()).text()} ({median_low(epochs):.3g})"
     return peaks
 
 

@@ -151,7 +151,7 @@ class TwinHead(_ClassicalHead):
         weight = self.weight.to(torch.promote_types(self.weight.dtype, torch.float32))
         identity = torch.eye(len(self.signs), dtype=weight.dtype, device=weight.device)
         upper = identity.new_zeros(self.num_heads, *identity.shape)
-        rows, columns = torch.triu_indices(*identity.shape, 1, device=weight.device)
+        rows, columns = torch.triu_indices(len(identity), len(identity), 1, device=weight.device)
         upper[:, rows, columns] = weight.view(self.num_heads, -1)
         skew = upper - upper.mT
         return torch.linalg.solve(identity + skew, identity - skew).to(self.weight.dtype)

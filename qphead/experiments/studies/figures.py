@@ -45,7 +45,7 @@ def draw_predicates(rows: Sequence[Row], groups: Mapping[int, str], names: Seque
     for shade, group in zip(("0.92", "1", "0.92"), GROUPS, strict=True):
         if places := [place for place, index in enumerate(order) if groups[index] == group]:
             ax.axvspan(places[0] - 0.5, places[-1] + 0.5, color=shade, zorder=0)
-            ax.text(np.mean(places), 104, group, ha="center")
+            ax.text((places[0] + places[-1]) / 2, 104, group, ha="center")
     ticks = range(0, len(order), len(order) // 90 + 1)
     labels = [_short(names[order[tick]], 20) for tick in ticks]
     ax.set_xticks(ticks, labels, rotation=90, fontsize=8, parse_math=False)

@@ -151,7 +151,8 @@ class _Work:
         self._fill(needed)
         rows = []
         for arm, tuning, place, runs in choices:
-            outcomes, circuit = {}, {}
+            outcomes = {}
+            circuit: dict[str, str] = {}
             for run in runs:
                 scores, checkpoints, diagnosed = (
                     each[0] if each and each[0].exists() else None

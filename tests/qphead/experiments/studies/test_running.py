@@ -92,6 +92,18 @@ def test_a_head_alone_is_a_whole_run_with_its_sources_backbone(report):
         assert name.startswith("head.") or value.equal(head.backbone.state_dict()[name])
 
 
+def test_the_train_command_takes_a_frozen_backbones_own_settings(report, inputs, tmp_path):
+    source = report.folder / "runs" / report.rows[0].first.run
+    arguments = ["train", inputs[1], "--out", tmp_path, "--frozen-backbone", source]
+    done = CliRunner().invoke(app, [*map(str, arguments), "--head=twin", "--precision=bfloat16"])
+    assert done.exit_code == 0, done.output
+    old, new = qphead.load(source), qphead.load(tmp_path)
+    assert (new.config.head.name, new.config.training.precision) == ("twin", "bfloat16")
+    assert new.backbone.label_embedding.weight.equal(old.backbone.label_embedding.weight)
+    rounded = evaluate(new, inputs[1], precision="bfloat16")
+    assert rounded["R@100"] == pytest.approx(evaluate(new, inputs[1])["R@100"], abs=0.05)
+
+
 def test_a_difference_is_paired_over_images(report):
     first, second = report.rows[0], report.rows[2]
     same = compare(first, first, "standard", "mR@100")

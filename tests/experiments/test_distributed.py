@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from qphead.experiments import RunFolder, evaluate, train
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.data.export import write_coco
-from tests.qphead.experiments import under_torchrun
-from tests.qphead.experiments.under_torchrun import CONFIGS, stop_after_a_validation
+from tests.experiments import under_torchrun
+from tests.experiments.under_torchrun import CONFIGS, stop_after_a_validation
 
 TEST_IMAGES = 7
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from qphead.arguments import choice
 from qphead.backends.base import Backend, Runner
+from qphead.backends.network import HeadsNetwork
 from qphead.backends.templates import Template, head_rows, template_of
 from qphead.backends.templates.gradients import GRADIENTS, jacobians
 from qphead.circuits import HeadCircuit
@@ -66,20 +67,13 @@ class CircuitRunner(Runner):
         return CircuitNetwork(self)
 
 
-class CircuitNetwork(NeuralNetwork):
+class CircuitNetwork(HeadsNetwork):
     """All heads of a layer. A forward or backward pass is one submission to the backend."""
 
     def __init__(
         self, runner: CircuitRunner, input_gradients: bool = True, weight_gradients: bool = True
     ) -> None:
-        head, heads = runner.head, runner.num_heads
-        super().__init__(
-            num_inputs=heads * head.num_features,
-            num_weights=heads * len(head.weight_params),
-            sparse=False,
-            output_shape=heads * len(head.observables),
-            input_gradients=input_gradients,
-        )
+        super().__init__(runner.head, runner.num_heads, input_gradients)
         self._runner, self._weight_gradients = runner, weight_gradients
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:

@@ -21,7 +21,20 @@ def side_by_side(function: HeadFunction, heads: int, features: Tensor, weights: 
     return outputs.transpose(0, 1).flatten(1)
 
 
-class AutogradNetwork(NeuralNetwork):
+class HeadsNetwork(NeuralNetwork):
+    """A network with the inputs, weights and outputs of ``num_heads`` heads side by side."""
+
+    def __init__(self, head: HeadCircuit, num_heads: int, input_gradients: bool) -> None:
+        super().__init__(
+            num_inputs=num_heads * head.num_features,
+            num_weights=num_heads * len(head.weight_params),
+            sparse=False,
+            output_shape=num_heads * len(head.observables),
+            input_gradients=input_gradients,
+        )
+
+
+class AutogradNetwork(HeadsNetwork):
     """Gives outputs and Jacobians in double precision, with input gradients on.
 
     Args:
@@ -34,13 +47,7 @@ class AutogradNetwork(NeuralNetwork):
     def __init__(
         self, function: HeadFunction, noiseless: HeadFunction, head: HeadCircuit, num_heads: int
     ) -> None:
-        super().__init__(
-            num_inputs=num_heads * head.num_features,
-            num_weights=num_heads * len(head.weight_params),
-            sparse=False,
-            output_shape=num_heads * len(head.observables),
-            input_gradients=True,
-        )
+        super().__init__(head, num_heads, input_gradients=True)
         self._function = partial(side_by_side, function, num_heads)
         self._noiseless = partial(side_by_side, noiseless, num_heads)
 

@@ -1,4 +1,4 @@
-"""The error for input that cannot be used."""
+"""Errors for the user, and the parts of their messages."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,9 +8,12 @@ class DataError(ValueError):
     """A file or an array is not what its format requires."""
 
     def __str__(self) -> str:
-        # File names come from other people's data, and must not steer the terminal.
-        text = super().__str__()
-        return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+def printable(text: str) -> str:
+    """Escape what could steer a terminal. File names come from other people's data."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager
@@ -20,6 +23,19 @@ def located(place: object) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"{place}: {error}") from None
+
+
+@contextmanager
+def vision_extra(purpose: object) -> Iterator[None]:
+    """Turn a failed import into the command that installs it; ``purpose`` is what needs it."""
+    try:
+        yield
+    except ImportError as error:
+        cause = error.name or str(error).strip().partition("\n")[0]
+        raise OSError(
+            f"{purpose} needs the vision extra (missing: {cause}). "
+            "Install it with: pip install 'qphead[vision]'"
+        ) from None
 
 
 def listing(lines: Sequence[object], most: int = 50) -> str:

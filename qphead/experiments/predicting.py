@@ -1,6 +1,5 @@
 """Scene graphs for files: JSON, a picture and GraphML for each."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,11 +11,10 @@ import networkx
 from qphead.experiments import single_image
 from qphead.experiments.single_image import MIN_DETECTION_SCORE, PHOTO_SIDE
 from qphead.experiments.trained import TrainedModel
-from sgg_backbone.data.export import safe_name
-from sgg_backbone.data.records import visible
+from sgg_backbone.data.folders import visible
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.features.detection_files import GivenBoxes, entries_for, read_detections
-from sgg_backbone.files import atomic_write, read_json
+from sgg_backbone.files import atomic_write, read_json, safe_name, write_json
 from sgg_backbone.photos import SUFFIXES, check_photos, photo_size, read_photo
 
 FORMAT = "qphead scene graph 1"
@@ -68,8 +66,8 @@ def predict_files(
             "boxes_follow": "given pixels" if job.given else "upright photo",
         } | graph.to_dict()
         if paths:
-            with atomic_write(paths["json"]) as temporary:
-                temporary.write_text(json.dumps(content, indent=2) + "\n")
+            # The JSON comes first, since it is what marks the GraphML file as replaceable.
+            write_json(paths["json"], content, indent=2)
             with atomic_write(paths["picture"]) as temporary:
                 graph.draw(photo).savefig(
                     temporary, metadata={"Software": FORMAT}, pil_kwargs={"compress_level": 1}

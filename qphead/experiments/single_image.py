@@ -9,7 +9,7 @@ import numpy as np
 from sgg_backbone.arrays import as_floats, refuse
 from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.data.vocabulary import index_of, name_key
-from sgg_backbone.errors import DataError
+from sgg_backbone.errors import DataError, printable
 from sgg_backbone.features.class_names import labels_named
 from sgg_backbone.features.matching import as_detected, best_detections
 from sgg_backbone.graphs import SceneGraph
@@ -83,7 +83,7 @@ def detected_scene(model: "TrainedModel", image: Any, min_score: float) -> Scene
         _log.warning(
             "Left out, since this PredCls run has no such class: %s. "
             "A run trained with --task sgdet labels every box itself.",
-            ", ".join(unknown),
+            printable(", ".join(unknown)),
         )
     return replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
 

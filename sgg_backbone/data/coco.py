@@ -1,6 +1,5 @@
 """COCO with relations: ``rel_categories`` and ``rel_annotations`` beside the usual keys."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NotRequired
@@ -8,12 +7,14 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.folders import files_by_split, find_photos
 from sgg_backbone.data.records import (
     Box,
+    Category,
     Id,
     ImageRecord,
     Name,
-    files_by_split,
+    category_names,
     join_records,
     numbering,
     validated,
@@ -23,11 +24,6 @@ from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.errors import DataError, located
 
 FILE_NAME = "_annotations.coco.json"
-
-
-class _Category(TypedDict):
-    id: Id
-    name: Name
 
 
 class _Image(TypedDict):
@@ -54,8 +50,8 @@ class _Relation(TypedDict):
 class _File(TypedDict):
     images: list[_Image]
     annotations: list[_Annotation]
-    categories: list[_Category]
-    rel_categories: list[_Category]
+    categories: list[Category]
+    rel_categories: list[Category]
     rel_annotations: list[_Relation]
 
 
@@ -67,8 +63,8 @@ def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
         with located(file):
             # In place, so that a large file is not held twice.
             contents[file] = content = validated(contents[file], _File)
-            classes[file] = _names(content["categories"], "categories")
-            predicates[file] = _names(content["rel_categories"], "rel_categories")
+            classes[file] = category_names(content["categories"], "categories")
+            predicates[file] = category_names(content["rel_categories"], "rel_categories")
     vocabulary = Vocabulary.from_names(
         distinct_names(name for names in classes.values() for name in names.values()),
         distinct_names(name for names in predicates.values() for name in names.values()),
@@ -83,15 +79,6 @@ def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
             images = _images(content["images"], places)
             splits[split] = _scenes(content, images, label_of, predicate_of)
     return Dataset(vocabulary, splits, str(source))
-
-
-def _names(categories: Sequence[_Category], key: str) -> dict[Id, str]:
-    """Return names by id, with numeric ids in rising order."""
-    names: dict[Id, str] = {}
-    for row, category in enumerate(categories):
-        if names.setdefault(category["id"], category["name"]) != category["name"]:
-            raise DataError(f"{key}[{row}] repeats the id {category['id']!r}.")
-    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
 def _scenes(
@@ -140,11 +127,11 @@ def _images(records: Sequence[_Image], places: Sequence[Path]) -> dict[Id, Image
         width, height = record.get("width"), record.get("height")
         name = record.get("file_name", str(record["id"]))
         images[record["id"]] = ImageRecord(name, (width, height) if width and height else None)
+    names = [image.name for image in images.values()]
     for place in places:
-        paths = [place / image.name.replace("\\", "/") for image in images.values()]
-        if any(map(os.path.isfile, paths)):
-            for image, path in zip(images.values(), paths, strict=True):
-                image.photo = path
+        if any(found := find_photos([place], names)):
+            for image, photo in zip(images.values(), found, strict=True):
+                image.photo = photo or place / image.name
             break
     return images
 

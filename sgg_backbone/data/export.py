@@ -1,21 +1,16 @@
 """Writing a data set as COCO with relations, one folder a split."""
 
-import json
-import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from sgg_backbone.data.coco import FILE_NAME
 from sgg_backbone.data.dataset import Dataset
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.errors import DataError
-from sgg_backbone.files import atomic_write
+from sgg_backbone.files import safe_name, staged_folder, write_json
 from sgg_backbone.photos import photo_size
 
 
@@ -47,53 +42,6 @@ def write_coco(dataset: Dataset, folder: str | Path) -> list[Path]:
             }
             write_json(staging / split / FILE_NAME, content)
     return missing
-
-
-@contextmanager
-def staged_folder(folder: str | Path, job: str, *, resume: bool) -> Iterator[Path]:
-    """Yield a hidden folder that becomes ``folder``, which must be new or empty, on success.
-
-    With ``resume``, what a failed ``job`` wrote is kept for its next try.
-    """
-    folder = Path(folder).expanduser().resolve()
-    staging = folder.with_name(f".{folder.name}.{job}.partial")
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"), timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise DataError(f"Another process is writing {folder}. Let it finish.") from None
-    try:
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise DataError(f"{folder} already exists and is not empty. Choose a new folder.")
-        if not resume:
-            shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir(exist_ok=True)
-        yield staging
-        staging.replace(folder)
-    finally:
-        if not resume:
-            shutil.rmtree(staging, ignore_errors=True)
-        if folder.exists():  # From now on the folder itself turns other writers away.
-            Path(lock.lock_file).unlink(missing_ok=True)
-        lock.release()
-
-
-def safe_name(name: str, taken: set[str]) -> str:
-    """Return a plain file name like ``name``, which is not in ``taken`` and is added to it."""
-    stem = re.sub(r"[^\w .()+-]", "_", re.split(r"[/\\]", name)[-1]).lstrip(". ")
-    stem = stem.encode()[-200:].decode(errors="ignore") or "image"
-    # A photo must not pass for an annotation file.
-    candidate = f"{stem}_" if stem.lower().endswith(".json") else stem
-    while candidate.casefold() in taken:
-        candidate = f"{len(taken)}-{candidate}"
-    taken.add(candidate.casefold())
-    return candidate
-
-
-def write_json(path: Path, content: Any) -> None:
-    """Write compact JSON, whole or not at all."""
-    with atomic_write(path) as temporary:
-        temporary.write_text(json.dumps(content, separators=(",", ":")))
 
 
 def _categories(names: tuple[str, ...]) -> list[dict[str, Any]]:

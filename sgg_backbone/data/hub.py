@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from sgg_backbone.data.coco import FILE_NAME
-from sgg_backbone.data.export import safe_name, staged_folder, write_json
+from sgg_backbone.data.folders import split_named
 from sgg_backbone.data.loading import load_dataset
-from sgg_backbone.data.records import split_named
-from sgg_backbone.errors import DataError
-from sgg_backbone.files import read_json
+from sgg_backbone.data.records import Category, validated
+from sgg_backbone.errors import DataError, located, vision_extra
+from sgg_backbone.files import read_json, safe_name, staged_folder, write_json
 
 REPOSITORIES = {
     "vg150": "maelic/VG150-coco-format",
@@ -20,6 +22,11 @@ REPOSITORIES = {
 }
 
 _SHARD = r"(\w[\w.-]*/)*\w[\w.-]*\.parquet"
+
+
+class _Names(TypedDict):
+    categories: list[Category]
+    rel_categories: list[Category]
 
 
 def download_dataset(
@@ -33,13 +40,9 @@ def download_dataset(
     repository = REPOSITORIES.get(name.strip().lower())
     if repository is None:
         raise ValueError(f"The data set must be one of {', '.join(REPOSITORIES)}, not {name!r}.")
-    try:
+    with vision_extra("Downloading"):
         import huggingface_hub
         import pyarrow.parquet  # noqa: F401
-    except ImportError as error:
-        raise OSError(
-            f"Downloads need {error.name}: in qphead's folder, run pip install '.[vision]'"
-        ) from None
 
     def ask(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -62,7 +65,9 @@ def download_dataset(
             options = {"revision": plan["revision"], "local_dir": work / "files"}
             return Path(ask(huggingface_hub.hf_hub_download, file, **options))
 
-        names = read_json(fetch("categories.json"))
+        content = read_json(fetch("categories.json"))
+        with located(f"{repository}, categories.json"):
+            names = validated(content, _Names)
         tables: dict[str, dict[str, list[Any]]] = {}
         for number, shard in enumerate(progress(list(plan["shards"]))):
             split = plan["shards"][shard]
@@ -71,13 +76,13 @@ def download_dataset(
             )
             if not (done := work / f"{number}.json").exists():
                 taken = {image["file_name"].casefold() for image in table["images"]}
-                write_json(done, _unpack(fetch(shard), staging / split, taken))
+                _unpack(fetch(shard), staging / split, taken, done)
                 (work / "files" / shard).unlink()
             for key, records in read_json(done).items():
                 table[key] += records
         while tables:
             split, table = tables.popitem()
-            write_json(staging / split / FILE_NAME, names | table)
+            write_json(staging / split / FILE_NAME, {**names, **table})
         load_dataset(staging)  # Only a folder that can be read is handed over.
         shutil.rmtree(work)
 
@@ -90,8 +95,8 @@ def _shards(files: list[str], repository: str) -> dict[str, str]:
     return shards
 
 
-def _unpack(shard: Path, folder: Path, taken: set[str]) -> dict[str, list[Any]]:
-    """Write a shard's photos into ``folder``, and return its records."""
+def _unpack(shard: Path, folder: Path, taken: set[str], records: Path) -> None:
+    """Write a shard's photos into ``folder``, and then its ``records``."""
     import pyarrow.parquet
 
     folder.mkdir(exist_ok=True)
@@ -106,10 +111,11 @@ def _unpack(shard: Path, folder: Path, taken: set[str]) -> dict[str, list[Any]]:
                 for box in row["objects"] or ():
                     annotations.append({k: box[k] for k in ("id", "category_id", "bbox")} | owner)
                 relations += [relation | owner for relation in row["relations"] or ()]
-    except (KeyError, TypeError, pyarrow.ArrowException) as error:
+        content = {"images": images, "annotations": annotations, "rel_annotations": relations}
+        write_json(records, content)
+    except (KeyError, TypeError, ValueError, pyarrow.ArrowException) as error:
         shard.unlink()
         raise DataError(
             f"{shard.name}, row {len(images)}: not a table of photos with objects and relations "
             f"({error!r}). Run the same command again to fetch it anew."
         ) from None
-    return {"images": images, "annotations": annotations, "rel_annotations": relations}

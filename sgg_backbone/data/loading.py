@@ -5,8 +5,8 @@ from typing import Any
 
 from sgg_backbone.data.coco import read_coco
 from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.folders import child, folder_split, named, split_named, visible
 from sgg_backbone.data.npz import read_npz
-from sgg_backbone.data.records import child, folder_split, named, split_named, visible
 from sgg_backbone.data.vg150 import DICTIONARY_NAME, STORE_NAME, read_dictionary, read_vg150
 from sgg_backbone.data.visual_genome import read_visual_genome
 from sgg_backbone.data.vocabulary import Vocabulary

@@ -1,8 +1,6 @@
 """QPredSGG's features: one ``.npz`` file an image, with no boxes."""
 
 import tempfile
-import zipfile
-import zlib
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +9,12 @@ import numpy as np
 
 from sgg_backbone.arrays import as_floats, as_integers, refuse
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.records import child, folder_split, named, visible
+from sgg_backbone.data.folders import child, folder_split, named, visible
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vg150 import DICTIONARY_NAME, STORE_NAME, read_dictionary, read_vg150
 from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.errors import DataError, located
+from sgg_backbone.files import writing
 from sgg_backbone.graphs import SceneGraph
 
 MAX_UNNAMED = 10_000
@@ -52,7 +51,7 @@ def _listed_splits(neighbours: list[Path]) -> dict[str, str]:
 def _scenes(files: list[Path]) -> Scenes:
     graphs, width = [], None
     # All of VG150's features take 4.5 GB, so they are mapped from a file.
-    with tempfile.TemporaryFile() as store:
+    with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as store:
         for file in files:
             with located(file):
                 graph, features = _image(file, width)
@@ -70,7 +69,7 @@ def _image(file: Path, width: int | None) -> tuple[SceneGraph, np.ndarray]:
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             arrays = {key: np.asarray(archive[key]) for key in _KEYS if key in archive}
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile, its codecs and NumPy's parser share no narrower class.
         raise DataError(f"not an .npz file of plain arrays, or cut off: {error}") from None
     if missing := [key for key in _KEYS if key not in arrays]:
         raise DataError(f"needs the arrays {', '.join(_KEYS)}, but lacks {', '.join(missing)}.")

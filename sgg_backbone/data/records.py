@@ -1,7 +1,6 @@
 """What the readers of record-by-record files share."""
 
-import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import offsets_of
-from sgg_backbone.data.dataset import SPLITS
 from sgg_backbone.data.scenes import Scenes
-from sgg_backbone.data.vocabulary import index_of, name_key
+from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.errors import DataError
 from sgg_backbone.photos import photo_size
 
@@ -21,7 +20,7 @@ T = TypeVar("T")
 
 
 def _not_blank(name: str) -> str:
-    if not any(map(str.isprintable, "".join(name.split()))):
+    if not tidy(name):
         raise ValueError("a name is needed")
     return name.strip()
 
@@ -31,15 +30,12 @@ Id = Annotated[int | str, Field(union_mode="left_to_right")]
 Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_not_blank)]
 Box = tuple[float, float, float, float]
 
-_SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+
+class Category(TypedDict):
+    """A row of COCO's ``categories``."""
+
+    id: Id
+    name: Name
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -56,45 +52,13 @@ def validated(content: Any, schema: type[T]) -> T:
         raise DataError(f"at {record}: {first['msg']}{found}.") from None
 
 
-def split_named(name: str) -> str | None:
-    """Return the last split that a file's name mentions."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
-
-
-def folder_split(folder: Path) -> str | None:
-    """Return the split of a folder such as ``Train`` or ``val2017``, but not ``test-project``."""
-    name = folder.absolute().name.lower()
-    return _SPLIT_WORDS.get(re.sub(r"[-_ ]?(\d+|set|split|images)$", "", name))
-
-
-def files_by_split(files: Iterable[Path]) -> dict[str, Path]:
-    """Tell each file's split from its own name or its folder's; with no hint, it is training."""
-    found: dict[str, Path] = {}
-    for file in files:
-        split = split_named(file.stem) or folder_split(file.parent) or "train"
-        if found.setdefault(split, file) != file:
-            raise DataError(
-                f"{found[split]} and {file} would both be the {split} split. "
-                "Put train, val or test in the name of each file or its folder, or pass one file."
-            )
-    return {split: found[split] for split in SPLITS if split in found}
-
-
-def visible(folder: Path) -> list[Path]:
-    """List a folder, without the hidden files that editors and archivers leave."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-
-
-def named(paths: Iterable[Path], pattern: str) -> list[Path]:
-    """Return the paths whose names match a regular expression, in whatever letter case."""
-    return [path for path in paths if re.fullmatch(pattern, path.name, re.IGNORECASE)]
-
-
-def child(folder: Path, *names: str) -> Path | None:
-    """Return the first of the lower-case ``names`` in ``folder``, in whatever letter case."""
-    entries = {path.name.lower(): path for path in folder.iterdir()}
-    return next((entries[name] for name in names if name in entries), None)
+def category_names(categories: Sequence[Category], key: str) -> dict[Id, str]:
+    """Return the names in the table ``key`` by id, with numeric ids in rising order."""
+    names: dict[Id, str] = {}
+    for row, category in enumerate(categories):
+        if names.setdefault(category["id"], category["name"]) != category["name"]:
+            raise DataError(f"{key}[{row}] repeats the id {category['id']!r}.")
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
 def numbering(names: Mapping[Any, str], vocabulary: Sequence[str]) -> dict[Any, int]:

@@ -1,5 +1,6 @@
 """VG150 in HDF5, as prepared by Xu et al. (CVPR 2017)."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
-from sgg_backbone.data.records import Name, child, named, validated, visible
+from sgg_backbone.data.folders import child, find_photos, named, visible
+from sgg_backbone.data.records import Name, validated
 from sgg_backbone.data.scenes import Scenes, box_extents
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
 from sgg_backbone.errors import DataError, located
@@ -21,7 +23,9 @@ CORRUPT_IDS = (1592, 1722, 4616, 4617)
 """Photos that the official ``image_data.json`` lists and the HDF5 file has no row for."""
 PHOTO_FOLDERS = ("VG_100K", "VG_100K_2")
 DICTIONARY_NAME = r".*dict.*\.json"
-STORE_NAME = r".*sgg.*\.h5"
+STORE_NAME = r".*sgg.*\.(h5|hdf5)"
+MAX_TABLE_BYTES = 2**31
+"""A hundred times the largest published table. A small file can claim a table of any size."""
 
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
 _TABLES = ("split", "boxes_1024", "labels", "relationships", "predicates", *_RANGES)
@@ -75,8 +79,8 @@ def photo_paths(folder: Path, names: list[str]) -> tuple[Path, ...] | None:
     places = [place for place in places if place.is_dir()]
     if not places:
         return None
-    found = {path.name.lower(): path for place in reversed(places) for path in place.iterdir()}
-    return tuple(found.get(name) or places[0] / name for name in names)
+    found = find_photos(places, names)
+    return tuple(photo or places[0] / name for photo, name in zip(found, names, strict=True))
 
 
 def _tables(file: Path) -> dict[str, np.ndarray]:
@@ -92,6 +96,8 @@ def _table(store: h5py.File, key: str) -> np.ndarray:
     table = store[key] if isinstance(store.get(key, getlink=True), h5py.HardLink) else None
     if not isinstance(table, h5py.Dataset) or table.external or table.is_virtual:
         raise DataError(f"VG150 needs the table {key!r}, but the file holds {list(store)[:20]}.")
+    if table.shape and math.prod(table.shape) * table.dtype.itemsize > MAX_TABLE_BYTES:
+        raise DataError(f"the table {key!r} of shape {table.shape} is past the limit of 2 GiB.")
     values = np.asarray(table[()])
     return values[:, 0] if values.shape[1:] == (1,) else values
 

@@ -7,14 +7,8 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset, Omission
-from sgg_backbone.data.records import (
-    Id,
-    ImageRecord,
-    child,
-    files_by_split,
-    join_records,
-    validated,
-)
+from sgg_backbone.data.folders import child, files_by_split
+from sgg_backbone.data.records import Id, ImageRecord, join_records, validated
 from sgg_backbone.data.vg150 import image_listing, photo_paths
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary, name_key
 from sgg_backbone.errors import DataError, located

@@ -1,5 +1,6 @@
 """The names of classes and predicates."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,14 @@ from sgg_backbone.errors import DataError
 
 BACKGROUND = "__background__"
 
+# Byte-order marks, zero-width spaces, overrides of the writing direction, and what XML forbids.
+_INVISIBLE = re.compile("[\ufeff\u200b\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
 
 def tidy(name: str) -> str:
     """Return a name with single spaces, composed accents and no control characters."""
-    text = "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in name)
+    text = _CONTROLS.sub(" ", _INVISIBLE.sub("", name))
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

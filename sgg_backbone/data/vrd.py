@@ -7,16 +7,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.records import (
-    Box,
-    ImageRecord,
-    Name,
-    child,
-    files_by_split,
-    join_records,
-    numbering,
-    validated,
-)
+from sgg_backbone.data.folders import child, files_by_split, find_photos
+from sgg_backbone.data.records import Box, ImageRecord, Name, join_records, numbering, validated
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.errors import DataError, located
@@ -62,10 +54,13 @@ def _scenes(
     sizes: Mapping[str, tuple[float, float]],
     photos: Path | None,
 ) -> Scenes:
-    images = []
-    for name, relations in validated(content, dict[Name, list[_Relation]]).items():
+    records = validated(content, dict[Name, list[_Relation]])
+    if len(records) < len(content):
+        raise DataError("two images' names differ only in the spaces around them. Rename one.")
+    images, found = [], find_photos([photos] if photos else [], list(records))
+    for (name, relations), photo in zip(records.items(), found, strict=True):
         size = sizes.get(name) or sizes.get(PurePath(name).stem)
-        image = ImageRecord(name, size, photos and photos / name)
+        image = ImageRecord(name, size, photo or (photos and photos / name))
         for row, relation in enumerate(relations):
             try:
                 subject = _add_object(image, relation["subject"], label_of)

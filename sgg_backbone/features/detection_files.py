@@ -1,7 +1,9 @@
 """A user's own boxes, from a JSON file. docs/photos.md describes its forms."""
 
+import filecmp
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, NotRequired
 
@@ -11,7 +13,8 @@ from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import as_floats, refuse
 from sgg_backbone.data import Scenes
-from sgg_backbone.data.records import Box, Id, Name, validated
+from sgg_backbone.data.records import Box, Category, Id, Name, category_names, validated
+from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.errors import DataError, listing, located
 from sgg_backbone.features.detectors import Detections
 from sgg_backbone.files import read_json
@@ -38,7 +41,7 @@ class GivenBoxes(BaseModel):
         check_boxes(boxes)
         scores = as_floats([1] * count if self.scores is None else self.scores, "scores", (count,))
         refuse((scores < 0) | (scores > 1), lambda i: f"scores[{i}] is {scores[i]}, not in 0 to 1.")
-        names = [""] * count if self.labels is None else list(map(str, self.labels))
+        names = [""] * count if self.labels is None else [name_key(str(n)) for n in self.labels]
         if len(names) != count:
             raise DataError(f"{count} boxes need as many labels, not {len(names)}.")
         return Detections(boxes, np.array(names, object), scores)
@@ -47,11 +50,6 @@ class GivenBoxes(BaseModel):
 class _Image(TypedDict):
     id: Id
     file_name: Name
-
-
-class _Category(TypedDict):
-    id: Id
-    name: Name
 
 
 class _Annotation(TypedDict):
@@ -64,7 +62,7 @@ class _Annotation(TypedDict):
 class _Coco(TypedDict):
     images: list[_Image]
     annotations: list[_Annotation]
-    categories: list[_Category]
+    categories: list[Category]
 
 
 def read_detections(path: str | Path) -> dict[str, GivenBoxes]:
@@ -95,20 +93,21 @@ def entries_for(
     """Return each photo's entry: the one whose name has the longest ending of the photo's path."""
     if ANY_PHOTO in listed and len(photos) == 1:
         return [listed[ANY_PHOTO]]
-    by_name: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
-    for key in filter(None, listed):
-        if parts := _parts(key):
-            by_name[parts[0]].append((parts, key))
-    entries, faults = [], []
+    endings: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for key in listed:
+        for ending in _endings(key):
+            endings[ending].append(key)
+    entries, faults, owners = [], [], dict[str, Path]()
     for photo in photos:
-        own = _parts(photo.absolute())
-        named = by_name.get(own[0]) or by_name.get(photo.stem.casefold(), [])
-        shared = [(_common_length(parts[1:], own[1:]), key) for parts, key in named]
-        best = [key for length, key in shared if length == max(shared)[0]]
-        if len(best) == 1:
-            entries.append(listed[best[0]])
+        path = photo.absolute()
+        choices = (*_endings(path), *_endings(path.parent / path.stem))
+        keys = next(filter(None, map(endings.get, choices)), [])
+        if len(keys) != 1:
+            faults.append(f"{photo} could be {' or '.join(keys[:3])}" if keys else str(photo))
+        elif not _same_photo(first := owners.setdefault(keys[0], photo), photo):
+            faults.append(f"{photo} would share {keys[0]} with {first}; name their folders too")
         else:
-            faults.append(f"{photo} could be {' or '.join(best)}" if best else photo)
+            entries.append(listed[keys[0]])
     if faults:
         raise DataError(
             f"{source} needs one entry for each photo, under its file name, with empty boxes if "
@@ -127,17 +126,20 @@ def detections_for(
     return [d._replace(boxes=d.boxes * scale) for d, scale in zip(found, scales, strict=True)]
 
 
-def _parts(path: Any) -> list[str]:
-    """Return a path's parts from the last, whichever system wrote it."""
-    return [part.strip().casefold() for part in reversed(PureWindowsPath(path).parts)]
+def _endings(path: str | Path) -> list[tuple[str, ...]]:
+    """Return a path's last parts, from all to one, whichever system wrote it."""
+    parts = tuple(map(name_key, PureWindowsPath(path).parts))
+    return [parts[start:] for start in range(len(parts))]
 
 
-def _common_length(first: list[str], second: list[str]) -> int:
-    return [*(a == b for a, b in zip(first, second, strict=False)), False].index(False)
+def _same_photo(first: Path, second: Path) -> bool:
+    with suppress(OSError):
+        return first == second or filecmp.cmp(first, second, shallow=False)
+    return False
 
 
 def _from_coco(content: _Coco) -> dict[str, GivenBoxes]:
-    classes = {category["id"]: category["name"] for category in content["categories"]}
+    classes = category_names(content["categories"], "categories")
     found: dict[Any, Any] = {
         image["id"]: defaultdict(list, boxes=[]) for image in content["images"]
     }

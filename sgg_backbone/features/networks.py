@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgg_backbone.errors import DataError
+from sgg_backbone.errors import DataError, vision_extra
 from sgg_backbone.photos import Photo
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -65,19 +65,15 @@ class NetworkName:
 @contextmanager
 def loading(name: NetworkName, advice: str) -> Iterator[None]:
     """Turn a library's failure to load a network into one message; keep the generator as found."""
-    try:
-        with torch.random.fork_rng([]):
+    with vision_extra(name), torch.random.fork_rng([]):
+        try:
             yield
-    except ImportError as error:
-        raise OSError(
-            f"Photos need {error.name or error}: in qphead's folder, run pip install '.[vision]'"
-        ) from None
-    except DataError:
-        raise
-    # The hub's client, three model libraries and safetensors share no narrower class.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise DataError(f"{name} could not be loaded: {cause} {advice}") from error
+        except (DataError, ImportError):
+            raise
+        # The hub's client, three model libraries and safetensors share no narrower class.
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise DataError(f"{name} could not be loaded: {cause} {advice}") from error
 
 
 def from_transformers(auto_class: str, name: NetworkName) -> Any:

@@ -1,7 +1,7 @@
 """``qphead data``: inspect, convert and download data sets, and store their photos' features."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -76,11 +76,9 @@ def convert(
 @group.command()
 def features(
     path: DataPath,
-    extractor: Annotated[
-        str, typer.Option("--features", "--extractor", help=EXTRACTORS)
-    ] = "dinov2",
+    extractor: Annotated[str, typer.Option("--features", help=EXTRACTORS)] = "dinov2",
     task: Annotated[
-        str | None,
+        Literal["predcls", "sgcls", "sgdet"] | None,
         typer.Option(help="sgdet also stores detections; the other tasks share a store."),
     ] = None,
     detector: Annotated[str | None, typer.Option(help=f"Implies sgdet. {DETECTORS}")] = None,

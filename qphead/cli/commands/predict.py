@@ -63,7 +63,9 @@ def predict(
 
 
 def _heading(graph: dict[str, Any]) -> str:
-    source = "".join(c if c.isprintable() else "?" for c in graph["source"])
+    from sgg_backbone.errors import printable
+
+    source = printable(graph["source"])
     return f"{source}: objects {len(graph['objects'])}, relations {len(graph['relations'])}"
 
 

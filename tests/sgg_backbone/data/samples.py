@@ -130,3 +130,40 @@ def write_vg150(folder, tables):
     with h5py.File(folder / "VG-SGG-with-attri.h5", "w") as file:
         file.update(tables)
     return folder
+
+
+def put(content, place, value):
+    for key in place[:-1]:
+        content = content[key]
+    if value is ...:
+        del content[place[-1]]
+    else:
+        content[place[-1]] = value
+
+
+def places(content, start=()):
+    keys = content if isinstance(content, dict) else range(len(content))
+    for key in keys:
+        yield (*start, key)
+        if isinstance(content[key], dict | list):
+            yield from places(content[key], (*start, key))
+
+
+JUNK = [
+    ...,
+    None,
+    True,
+    -1,
+    0,
+    2,
+    1.5,
+    1e39,
+    10**30,
+    float("nan"),
+    "",
+    "\0",
+    "x" * 300,
+    [],
+    [1],
+    {},
+]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from sgg_backbone import DataError, load_dataset, synthetic_dataset
 from sgg_backbone.data import write_coco
-from sgg_backbone.data.export import safe_name, staged_folder
+from sgg_backbone.files import safe_name, staged_folder
 from tests.sgg_backbone.data.samples import as_lists
 
 

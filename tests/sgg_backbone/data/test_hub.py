@@ -122,3 +122,10 @@ def test_resumes_without_fetching_finished_files_again(hub, tmp_path, content, e
 def test_unknown_name(tmp_path):
     with pytest.raises(ValueError, match="vg150, psg, indoorvg"):
         download_dataset("coco", tmp_path)
+
+
+def test_a_list_of_names_in_another_form_is_refused_before_any_photo(hub, tmp_path):
+    hub.files["categories.json"] = b'["person"]'
+    with pytest.raises(DataError, match=r"categories\.json"):
+        download_dataset("psg", tmp_path / "psg")
+    assert hub.fetched[-1] == "categories.json"

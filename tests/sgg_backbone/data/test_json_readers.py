@@ -7,7 +7,7 @@ from sgg_backbone import DataError, load_dataset
 from sgg_backbone.data import inspect_dataset
 from sgg_backbone.graphs import MAX_BOXES
 from tests.sgg_backbone.data import samples
-from tests.sgg_backbone.data.samples import CLASSES, IMAGES, PREDICATES, write
+from tests.sgg_backbone.data.samples import CLASSES, IMAGES, JUNK, PREDICATES, places, put, write
 
 FORMATS = [samples.vrd, samples.coco, samples.visual_genome]
 COCO, VRD, RAW = "train/_annotations.coco.json", "annotations_train.json", "relationships.json"
@@ -24,23 +24,6 @@ def read(path, split="train"):
     dataset = load_dataset(path)
     names = dataset.vocabulary
     return in_words(samples.as_lists(dataset.split(split)), names.classes, names.predicates)
-
-
-def put(content, place, value):
-    for key in place[:-1]:
-        content = content[key]
-    if value is ...:
-        del content[place[-1]]
-    else:
-        content[place[-1]] = value
-
-
-def places(content, start=()):
-    keys = content if isinstance(content, dict) else range(len(content))
-    for key in keys:
-        yield (*start, key)
-        if isinstance(content[key], dict | list):
-            yield from places(content[key], (*start, key))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
@@ -64,26 +47,6 @@ def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, 
             if isinstance(parent, dict):
                 parent["comment"] = {"by": None}
     assert read(write(tmp_path_factory.mktemp("data"), files)) == in_words(IMAGES)
-
-
-JUNK = [
-    ...,
-    None,
-    True,
-    -1,
-    0,
-    2,
-    1.5,
-    1e39,
-    10**30,
-    float("nan"),
-    "",
-    "\0",
-    "x" * 300,
-    [],
-    [1],
-    {},
-]
 
 
 @pytest.mark.parametrize("make", FORMATS)
@@ -220,3 +183,35 @@ def test_visual_genome_names_are_normalised_and_blank_ones_counted(tmp_path):
     summary = inspect_dataset(load_dataset(tmp_path))
     assert (summary["splits"]["train"]["relations"], summary["num_predicates"]) == (4, 2)
     assert "blank name" in summary["suspects"][0]["problem"]
+
+
+@pytest.mark.parametrize(
+    ("make", "folder"),
+    [(samples.vrd, "images"), (samples.coco, "train"), (samples.visual_genome, "VG_100K")],
+)
+def test_photos_are_found_in_another_letter_case(tmp_path, make, folder):
+    (write(tmp_path, make()) / folder).mkdir(exist_ok=True)
+    for name in ("0.JPG", "1.jpg", "1.JPG", "2.Jpg", "2.JPG"):
+        (tmp_path / folder / name).touch()
+    photos = load_dataset(tmp_path).split("train").photos
+    assert photos == tuple(tmp_path / folder / name for name in ("0.JPG", "1.jpg", "2.jpg"))
+
+
+def test_a_photos_name_may_be_a_path_from_another_system(tmp_path):
+    files = samples.coco()
+    files[COCO]["images"][0]["file_name"] = "day 1\\café.jpg"
+    (write(tmp_path, files) / "train/day 1").mkdir()
+    (photo := tmp_path / "train/day 1/cafe\u0301.jpg").touch()
+    assert load_dataset(tmp_path).split("train").photos[0] == photo
+
+
+def test_no_image_is_lost_to_a_stray_space(tmp_path):
+    files = samples.vrd()
+    files[VRD]["0.jpg "] = []
+    with pytest.raises(DataError, match="differ only in the spaces"):
+        load_dataset(write(tmp_path, files))
+
+
+def test_invisible_characters_are_no_part_of_a_name(tmp_path):
+    names = ["\ufeffperson", "café\u200b table\uffff", "\u202ehat\x9b"]
+    assert read(write(tmp_path, samples.vrd() | {"objects.json": names})) == in_words(IMAGES)

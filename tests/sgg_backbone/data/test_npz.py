@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -77,3 +79,12 @@ def test_damaged_bytes_give_the_same_scenes_or_name_the_file(tmp_path_factory, p
     except DataError as error:
         outcome = str(error)
     assert outcome == IMAGES[2][2] or "3.npz" in outcome
+
+
+@pytest.mark.parametrize("shape", ["(10000000000000, 4)", "(2, 4"])
+def test_a_false_header_names_the_file(tmp_path, shape):
+    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}".encode()
+    with zipfile.ZipFile(tmp_path / "1.npz", "w") as archive:
+        archive.writestr("features.npy", b"\x93NUMPY\1\0" + bytes([len(header), 0]) + header)
+    with pytest.raises(DataError, match=r"1\.npz"):
+        load_dataset(tmp_path)

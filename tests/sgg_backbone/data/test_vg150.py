@@ -114,3 +114,11 @@ def test_any_damage_gives_all_rows_or_names_the_file(tmp_path_factory, key, row,
     else:
         assert sum(split["boxes"] for split in outcome["splits"].values()) == 5
         assert sum(split["relations"] for split in outcome["splits"].values()) == 3
+
+
+def test_a_table_past_the_limit_is_refused_unread(tmp_path):
+    with h5py.File(write_vg150(tmp_path, vg150_tables()) / "VG-SGG-with-attri.h5", "a") as file:
+        del file["labels"]
+        file.create_dataset("labels", (10**12, 1), "i4", chunks=(1024, 1))
+    with pytest.raises(DataError, match=r"'labels'.*past the limit"):
+        load_dataset(tmp_path)

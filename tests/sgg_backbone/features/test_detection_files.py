@@ -2,10 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from sgg_backbone import DataError, SceneGraph, Scenes
 from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
+from tests.sgg_backbone.data.samples import JUNK, places, put
 
 ENTRY = {"boxes": [[10, 20, 40, 60]], "labels": ["dog"], "scores": [0.5]}
 COCO = {
@@ -49,6 +52,7 @@ def test_pixels_become_the_annotations_coordinates(tmp_path):
     [
         (COCO["annotations"], "names no photos"),
         (COCO | {"images": []}, "unlisted"),
+        (COCO | {"categories": [{"id": 0, "name": n} for n in "ab"]}, "repeats the id 0"),
         ({"a.jpg": ENTRY | {"scores": [50]}}, "a.jpg: scores"),
         ({"a.jpg": ENTRY | {"labels": []}}, "as many labels"),
         ({"boxes": [[9, 9, 1, 1]]}, "negative width"),
@@ -58,3 +62,45 @@ def test_pixels_become_the_annotations_coordinates(tmp_path):
 def test_faults_are_named(tmp_path, content, cause):
     with pytest.raises(DataError, match=f"found.json.*{cause}"):
         read(tmp_path, content)
+
+
+def test_names_match_however_they_are_spelt(tmp_path):
+    listed = read(
+        tmp_path, {" CAFE\u0301.JPG": {"boxes": [[0] * 4] * 2, "labels": ["Dog ", "dog"]}}
+    )
+    (entry,) = entries_for([Path("café.jpg")], listed, "file")
+    assert entry.detections().names.tolist() == ["dog", "dog"]
+
+
+def test_only_copies_of_one_photo_share_an_entry(tmp_path):
+    photos = [tmp_path / split / "1.jpg" for split in ("train", "test")]
+    for photo in photos:
+        photo.parent.mkdir()
+        photo.write_text("same")
+    listed = read(tmp_path, {"1.jpg": ENTRY})
+    assert len(entries_for(photos, listed, "file")) == 2
+    photos[1].write_text("another")
+    with pytest.raises(DataError, match=r"test/1.jpg would share 1.jpg with .*train/1.jpg"):
+        entries_for(photos, listed, "file")
+
+
+def test_thousands_of_folders_may_use_one_name(tmp_path):
+    keys = [f"video {number}/1.jpg" for number in range(3000)]
+    listed = read(tmp_path, {key: ENTRY | {"labels": [key]} for key in keys})
+    assert [entry.labels[0] for entry in entries_for(list(map(Path, keys)), listed, "f")] == keys
+
+
+@pytest.mark.parametrize("form", [{"a.jpg": ENTRY}, ENTRY, COCO])
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_damage_gives_finite_boxes_or_names_the_file(tmp_path_factory, form, data):
+    content = json.loads(json.dumps(form))
+    put(
+        content, data.draw(st.sampled_from(list(places(content)))), data.draw(st.sampled_from(JUNK))
+    )
+    try:
+        listed = read(tmp_path_factory.getbasetemp(), content)
+        outcome = all(abs(e.detections().boxes).sum() < float("inf") for e in listed.values())
+    except DataError as error:
+        outcome = str(error)
+    assert outcome is True or "found.json" in outcome

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from qphead.experiments.section import Section
+from sgg_backbone.cache import cache_folder
 from sgg_backbone.data import Vocabulary
-from sgg_backbone.features.store import cache_folder
 from sgg_backbone.files import atomic_write
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.triplets.calibration import TripletCalibration

@@ -1,7 +1,6 @@
-"""Memory-mapped arrays that are filled photo by photo, and can be stopped at any time."""
+"""Arrays on disk that are filled photo by photo, and can be stopped at any time."""
 
 import hashlib
-import json
 import math
 import os
 import re
@@ -10,41 +9,38 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from filelock import FileLock
-from platformdirs import user_cache_path
+from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import track
 
+from sgg_backbone.cache import cache_folder, content_digest
 from sgg_backbone.errors import DataError
 from sgg_backbone.features.networks import NetworkName
-from sgg_backbone.files import atomic_write, read_json
+from sgg_backbone.files import read_json, write_json, writing
 
 FORMAT_VERSION = 1
 
 T = TypeVar("T")
 Layout = dict[str, tuple[tuple[int, ...], type]]
 """The shape and dtype of each array."""
+Pieces = dict[str, tuple[int, Any]]
+"""What one photo adds to each array: its first row there, and the values."""
 
 _SAVE_SECONDS = 10
 _READ_AHEAD = 4
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def cache_folder() -> Path:
-    """Return where stores are kept: ``$QPHEAD_CACHE``, or else the user's cache folder."""
-    return Path(os.environ.get("QPHEAD_CACHE") or user_cache_path("qphead")).expanduser()
-
-
 class Store:
     """What one network gives for some photos. docs/photos.md describes the files.
 
     The folder is named by a hash of all that the arrays depend on, so stale values are never read.
-    A file counts as the same while its name, length and time of change are.
+    Photos and local weights count by their content, so a copy of the data finds the same store.
 
     Args:
         kind: What it holds, such as "features".
@@ -58,35 +54,36 @@ class Store:
     ) -> None:
         self.kind, self.network, self.photos = kind, network, photos
         weights = sorted(filter(Path.is_file, network.folder.iterdir())) if network.folder else []
-        digest = hashlib.sha256(f"{FORMAT_VERSION} {network}".encode(errors="replace"))
-        for file in (*weights, *photos):
-            with suppress(OSError):  # The key of a missing photo fits no finished store.
-                status = file.stat()
-                digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
+        name = Path(str(network)).name if network.folder else str(network)
+        digest = hashlib.sha256(f"{FORMAT_VERSION} {name}".encode(errors="replace"))
+        for files in filter(None, (weights, photos)):
+            digest.update(content_digest(files))
         for array in inputs:
             digest.update(array.tobytes())
-        label = re.sub(r"[^\w.@-]", "_", Path(str(network)).name)[:60]
+        label = re.sub(r"[^\w.@-]", "_", Path(name).name)[:60]
         self.path = cache_folder() / kind / f"{label}-{digest.hexdigest()[:20]}"
         self._manifest = self.path / "store.json"
 
     @property
     def notes(self) -> dict[str, Any]:
         """The manifest; empty before the store is begun."""
-        return read_json(self._manifest) if self._manifest.exists() else {}
+        if not self._manifest.exists():
+            return {}
+        with self._damage():
+            notes = read_json(self._manifest)
+            if not 0 <= notes["done"] <= len(self.photos):
+                raise ValueError(f"it counts {notes['done']} of {len(self.photos)} photos")
+            return notes
 
     @property
     def finished(self) -> bool:
         """Whether every photo is in it."""
         return self.notes.get("done") == len(self.photos)
 
-    def array(self, name: str, mode: Any = "r") -> np.memmap:
-        """Map one of its arrays."""
-        try:
-            return np.load(self.path / f"{name}.npy", mode)
-        except (OSError, ValueError, EOFError) as error:
-            raise DataError(
-                f"{self.path} is damaged: {error}. Delete it to build it anew."
-            ) from None
+    def array(self, name: str) -> np.memmap:
+        """Map one of its arrays, to read."""
+        with self._damage():
+            return np.lib.format.open_memmap(self.path / f"{name}.npy", "r")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -97,7 +94,13 @@ class Store:
             raise OSError(
                 f"{self.path} cannot be made: {error.strerror}. Set QPHEAD_CACHE to another folder."
             ) from None
-        with FileLock(self.path / ".lock"):
+        lock = FileLock(self.path / ".lock")
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            _console.print(f"Waiting for another process, which is writing {self.path}")
+            held = lock.acquire()
+        with held:
             yield
 
     def fill(
@@ -105,52 +108,70 @@ class Store:
         layout: Layout,
         notes: dict[str, Any],
         prepare: Callable[[Path], T],
-        write: Callable[[dict[str, np.memmap], int, T], None],
+        compute: Callable[[int, T], Pieces],
     ) -> None:
         """Go through the photos that are not yet done, while `locked`.
 
         Args:
             layout: The arrays.
             notes: To keep in the manifest.
-            prepare: Reads a photo. It runs in other threads, ahead of ``write``.
-            write: Puts the result for an image, given by its number, into the arrays.
+            prepare: Reads a photo. It runs in other threads, ahead of ``compute``.
+            compute: Gives the result for an image, from its number and its prepared photo.
         """
         total, done = len(self.photos), self.notes.get("done", 0)
-        arrays = {name: self.array(name, "r+") for name in layout} if done else self._create(layout)
+        if not done:
+            self._create(layout)
+        arrays = {name: self.array(name) for name in layout}
         notes = {"format_version": FORMAT_VERSION, "network": str(self.network)} | notes
-
-        def save() -> None:
-            for array in arrays.values():
-                array.flush()
-            with atomic_write(self._manifest) as temporary:
-                temporary.write_text(json.dumps(notes | {"images": total, "done": done}, indent=2))
-
-        _console.print(f"Storing the {self.kind} of {total - done:,} photos in {self.path}")
+        _console.print(
+            f"Storing the {self.kind} of {total - done:,} photos in {self.path}. "
+            "If this is stopped, the same command goes on from there."
+        )
         prepared = _read_ahead(prepare, self.photos[done:])
         bar = {"console": _console, "transient": True, "disable": not _console.is_terminal}
-        saved = time.monotonic()
-        try:
+        # Not through the memory maps: under one, a full disk kills the process with no message.
+        with writing(self.path), ExitStack() as stack:
+            files = {n: stack.enter_context((self.path / f"{n}.npy").open("rb+")) for n in layout}
+
+            def save() -> None:
+                for file in files.values():
+                    file.flush()
+                    os.fsync(file.fileno())
+                write_json(self._manifest, notes | {"images": total, "done": done}, indent=2)
+
+            stack.callback(save)
+            saved = time.monotonic()
             for item in track(prepared, self.kind.capitalize(), total, done, **bar):  # type: ignore[arg-type]
-                write(arrays, done, item)
+                for name, (row, values) in compute(done, item).items():
+                    array = arrays[name]
+                    files[name].seek(array.offset + int(row) * array.strides[0])
+                    files[name].write(np.asarray(values, array.dtype).tobytes())
                 done += 1
                 if time.monotonic() > saved + _SAVE_SECONDS:
                     save()
                     saved = time.monotonic()
-        finally:
-            save()
 
-    def _create(self, layout: Layout) -> dict[str, np.memmap]:
-        # A full disk under a memory map kills the process with no message.
+    def _create(self, layout: Layout) -> None:
+        for name in layout:  # A process that was killed before its first save may have left them.
+            (self.path / f"{name}.npy").unlink(missing_ok=True)
         needed = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
         if needed > (free := shutil.disk_usage(self.path).free):
             raise OSError(
-                f"{self.path} needs {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB are free. "
+                f"{self.path} needs {needed / 1e6:,.1f} MB, but {free / 1e6:,.1f} MB are free. "
                 "Set QPHEAD_CACHE to a folder on a larger disk."
             )
-        return {
-            name: np.lib.format.open_memmap(self.path / f"{name}.npy", "w+", dtype, shape)
-            for name, (shape, dtype) in layout.items()
-        }
+        with writing(self.path):
+            for name, (shape, dtype) in layout.items():
+                np.lib.format.open_memmap(self.path / f"{name}.npy", "w+", dtype, shape)
+
+    @contextmanager
+    def _damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, EOFError, KeyError, TypeError) as error:
+            raise DataError(
+                f"{self.path} is damaged: {error}. Delete it to build it anew."
+            ) from None
 
 
 def _read_ahead(prepare: Callable[[Path], T], photos: Sequence[Path]) -> Iterator[T]:

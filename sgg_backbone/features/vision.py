@@ -13,11 +13,11 @@ from sgg_backbone.data import Scenes
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.errors import DataError
 from sgg_backbone.features import detectors, extractors
-from sgg_backbone.features.detection_files import detections_for, read_detections
+from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR, Detections, Detector, as_detections
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, Extractor, same_signature
 from sgg_backbone.features.networks import NetworkName
-from sgg_backbone.features.store import Layout, Store
+from sgg_backbone.features.store import Layout, Pieces, Store
 from sgg_backbone.photos import Photo, check_photos, read_photo
 
 
@@ -84,6 +84,7 @@ class Vision:
             self._agree(store.notes["signature"], store.path)
         if not store.finished:
             extractor = self.extractor
+            self._check_photos(store)
             with store.locked():
                 if not store.finished:
                     _extract(extractor, scenes, store)
@@ -101,6 +102,7 @@ class Vision:
         store = self._store("detections", self.detector_name, scenes)
         if not store.finished:
             detector = self.detector
+            self._check_photos(store)
             with store.locked():
                 if not store.finished:
                     _detect(detector, store)
@@ -110,17 +112,20 @@ class Vision:
 
     @cached_property
     def _listed(self) -> dict[str, Any]:
-        return read_detections(self.detector_name.source)
+        listed = read_detections(self.detector_name.source)
+        # All splits at once, since a name such as 0001.jpg may stand for another photo in each.
+        entries_for(self._expected, listed, self.detector_name.source)
+        return listed
 
     def _store(self, kind: str, network: NetworkName, scenes: Scenes, *inputs: np.ndarray) -> Store:
-        """Return a store; if it is not finished, after checking the photos."""
         store = Store(kind, network, _photos(scenes), *inputs)
-        if not store.finished:
-            photos = dict.fromkeys([*self._expected, *store.photos])
-            check_photos(photo for photo in photos if photo not in self._checked)
-            self._checked.update(photos)
         self.stores.append(store.path)
         return store
+
+    def _check_photos(self, store: Store) -> None:
+        photos = dict.fromkeys([*self._expected, *store.photos])
+        check_photos(photo for photo in photos if photo not in self._checked)
+        self._checked.update(photos)
 
     def _agree(self, signature: list[float], origin: object) -> None:
         self.signature = self.signature or signature
@@ -159,15 +164,15 @@ def _extract(extractor: Extractor, scenes: Scenes, store: Store) -> None:
         photo = read_photo(path, extractor.side)
         return extractor.prepare(photo), photo.size
 
-    def write(arrays: dict[str, np.memmap], image: int, prepared: tuple[Tensor, Any]) -> None:
+    def compute(image: int, prepared: tuple[Tensor, Any]) -> Pieces:
         pixels, size = prepared
-        rows = slice(*scenes.box_offsets[image : image + 2])
-        shares = scenes.boxes[rows] * (max(size) / scenes.sizes[image].max()) / np.tile(size, 2)
-        arrays["boxes"][rows], arrays["maps"][image] = extractor.describe(pixels, shares)
-        arrays["sizes"][image] = size
+        first, end = scenes.box_offsets[image : image + 2]
+        scale = max(size) / scenes.sizes[image].max()
+        boxes, maps = extractor.describe(pixels, scenes.boxes[first:end] * scale / np.tile(size, 2))
+        return {"boxes": (first, boxes), "maps": (image, maps), "sizes": (image, size)}
 
     notes = {"side": extractor.side, "signature": extractor.signature} | _origin(store)
-    store.fill(layout, notes, prepare, write)
+    store.fill(layout, notes, prepare, compute)
 
 
 def _detect(detector: Detector, store: Store) -> None:
@@ -180,12 +185,12 @@ def _detect(detector: Detector, store: Store) -> None:
         photo = read_photo(path, detector.long_side)
         return detector.prepare(photo), photo.size
 
-    def write(arrays: dict[str, np.memmap], image: int, prepared: tuple[Tensor, Any]) -> None:
-        pixels, arrays["sizes"][image] = prepared
-        arrays["candidates"][image] = detector.candidates(pixels)
+    def compute(image: int, prepared: tuple[Tensor, Any]) -> Pieces:
+        pixels, size = prepared
+        return {"candidates": (image, detector.candidates(pixels)), "sizes": (image, size)}
 
     notes = {"side": detector.side, "classes": detector.classes} | _origin(store)
-    store.fill(layout, notes, prepare, write)
+    store.fill(layout, notes, prepare, compute)
 
 
 def _origin(store: Store) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 import json
-import os
+import resource
 import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from PIL import Image
 
 from sgg_backbone import DataError, SceneGraph, Scenes
 from sgg_backbone.data.stored import StoredRows
-from sgg_backbone.features import Vision, extractors
+from sgg_backbone.features import Vision, extractors, store
 from sgg_backbone.features.extractors import Extractor
 from sgg_backbone.photos import read_photo
 from tests.tiny_vision import painted_dataset, save_detector, save_extractor
@@ -31,9 +34,9 @@ def scenes(tmp_path, monkeypatch):
 def test_an_interrupted_store_resumes_to_the_same_bytes(extractor, scenes, monkeypatch):
     whole = Vision(extractor)
     whole.describe(scenes)
-    (store,) = whole.stores
-    expected = {file.name: file.read_bytes() for file in store.iterdir()}
-    shutil.rmtree(store)
+    (folder,) = whole.stores
+    expected = {file.name: file.read_bytes() for file in folder.iterdir()}
+    shutil.rmtree(folder)
 
     describe, calls = Extractor.describe, []
 
@@ -46,10 +49,10 @@ def test_an_interrupted_store_resumes_to_the_same_bytes(extractor, scenes, monke
     monkeypatch.setattr(Extractor, "describe", interrupted)
     with pytest.raises(KeyboardInterrupt):
         whole.describe(scenes)
-    assert json.loads((store / "store.json").read_text())["done"] == 3
+    assert json.loads((folder / "store.json").read_text())["done"] == 3
     whole.describe(scenes)
     assert len(calls) == len(scenes) + 1
-    assert {file.name: file.read_bytes() for file in store.iterdir()} == expected
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == expected
 
 
 def test_a_finished_store_needs_no_network_and_stays_on_disk(extractor, scenes, monkeypatch):
@@ -79,6 +82,74 @@ def test_other_boxes_or_photos_get_another_store(extractor, scenes):
     assert [vision.stores.index(store) for store in vision.stores] == [0, 0, 2, 3]
 
 
+def test_a_copy_of_the_data_and_the_network_finds_the_store(extractor, scenes, tmp_path):
+    first, folder = Vision(extractor), Path(extractor.removesuffix("@64"))
+    first.describe(scenes)
+    second = Vision(f"{shutil.copytree(folder, tmp_path / folder.name)}@64")
+    copies = tuple(shutil.copyfile(p, p.with_name(f"copy of {p.name}")) for p in scenes.photos)
+    second.describe(replace(scenes, photos=copies))
+    assert second.stores == first.stores
+
+
+def test_a_disk_that_fills_up_keeps_what_was_saved(extractor, scenes, monkeypatch):
+    vision, describe = Vision(extractor), Extractor.describe
+    expected = vision.describe(scenes).maps[:]
+    shutil.rmtree(vision.stores[0])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def filling(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(3.5 * expected[0].nbytes), limits[1]))
+        return describe(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Extractor, "describe", filling)
+        patch.setattr(store, "_SAVE_SECONDS", 0)
+        try:
+            with pytest.raises(OSError, match="Make room"):
+                vision.describe(scenes)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert json.loads((vision.stores[0] / "store.json").read_text())["done"] == 3
+    np.testing.assert_array_equal(vision.describe(scenes).maps, expected)
+
+
+def test_two_writers_do_the_work_once(extractor, scenes, monkeypatch, capsys):
+    visions, describe, calls = [Vision(extractor), Vision(extractor)], Extractor.describe, []
+    assert all(vision.extractor for vision in visions)
+
+    def slow(*arguments):
+        calls.append(time.sleep(0.03))
+        return describe(*arguments)
+
+    monkeypatch.setattr(Extractor, "describe", slow)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda vision: vision.describe(scenes), visions)
+    assert len(calls) == len(scenes)
+    np.testing.assert_array_equal(first.features, second.features)
+    assert capsys.readouterr().err.count("Storing") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("store.json", "[]"), ("store.json", "{"), ("maps.npy", "")]
+)
+def test_a_damaged_store_says_to_delete_it(extractor, scenes, name, content):
+    vision = Vision(extractor)
+    vision.describe(scenes)
+    (vision.stores[0] / name).write_text(content)
+    with pytest.raises(DataError, match="Delete it"):
+        vision.describe(scenes)
+
+
+@pytest.mark.parametrize("name", ["dinov2", "timm/resnet18", "torchvision/vgg16"])
+def test_a_missing_extra_is_named_before_the_photos_are_decoded(scenes, monkeypatch, name):
+    for module in ("transformers", "timm", "torchvision"):
+        monkeypatch.setitem(sys.modules, module, None)
+    scenes.photos[0].write_text("broken")
+    for work in (Vision(name).describe, Vision(name).detect):
+        with pytest.raises(OSError, match=r"pip install 'qphead\[vision\]'"):
+            work(scenes)
+
+
 def test_other_weights_are_refused(extractor, scenes, tmp_path):
     signature = Vision(extractor).extractor.signature
     with pytest.raises(DataError, match="weights differ"):
@@ -92,7 +163,7 @@ def test_bad_photos_of_all_splits_are_named_before_any_work(extractor, scenes, t
     vision.expect(*splits)
     with pytest.raises(DataError, match=r"(?s)train-2.png.*train-3.png"):
         vision.describe(splits[0])
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "cache" / "features").exists()
 
 
 def test_detections_are_the_libraries_own_in_the_annotations_coordinates(scenes, tmp_path):
@@ -114,8 +185,7 @@ def test_a_stored_store_of_the_first_format_is_found_and_read(tmp_path, monkeypa
     stored = Path(__file__).with_name("format_1")
     monkeypatch.setenv("QPHEAD_CACHE", str(shutil.copytree(stored, tmp_path / "cache")))
     monkeypatch.delattr(extractors, "load_extractor")
-    Image.new("RGB", (8, 4), "red").save(photo := tmp_path / "red.bmp")
-    os.utime(photo, (10**9, 10**9))
+    (photo := tmp_path / "red.ppm").write_bytes(b"P6 8 4 255 " + b"\xff\0\0" * 32)
     graph = SceneGraph([[0, 0, 4, 4], [2, 1, 8, 3]], [1, 2], [])
     scenes = Vision("tiny/network@64").describe(Scenes.from_graphs([graph], photos=[photo]))
     assert scenes.maps.shape == (1, 8, 8, 24)

@@ -1,8 +1,10 @@
 """Reading photos of any kind as 8-bit RGB, at no more than the size that is needed."""
 
+import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,11 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from sgg_backbone.errors import DataError, listing
 
 MAX_PIXELS = 500_000_000
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
+SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".webp", ".avif", ".bmp", ".gif",
+    ".tif", ".tiff", ".ppm", ".pgm",
+)  # fmt: skip
 
-_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 # Pillow goes by a file's content, and would hand PostScript named photo.jpg to Ghostscript.
 _FORMATS = ("JPEG", "MPO", "JPEG2000", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
 _SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
@@ -36,22 +40,21 @@ def read_photo(source: Any, long_side: int, *, upright: bool = False) -> Photo:
     Args:
         source: Transparent parts become white, and deeper samples are scaled to 8 bits.
         long_side: The pixels may be reduced as far as this; a JPEG is then decoded in part.
-        upright: Turn the photo as its EXIF tag says. Annotated boxes ignore that tag.
+        upright: Turn the photo as its EXIF tag says. Annotated boxes ignore that tag, except in
+            a TIFF, which Pillow always turns.
     """
     if isinstance(source, Photo):
         return source
     if not isinstance(source, str | Path):
         image = source if isinstance(source, Image.Image) else _from_array(source)
         return _converted(image, image.size, long_side, upright)
-    try:
-        with _open(Path(source).expanduser()) as image:
-            size = image.size
-            image.draft(None, scaled(size, long_side / max(size)))
-            return _converted(image, size, long_side, upright)
-    except UnidentifiedImageError:
-        raise DataError(f"{source}: not a photo in a known format") from None
-    except _FAULTS as error:
-        raise DataError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+    with _opened(Path(source).expanduser()) as image:
+        size = image.size
+        image.draft(None, scaled(size, long_side / max(size)))
+        if image.format == "TIFF":  # Its decoder looks at the limit once more.
+            with _without_pillows_limit():
+                image.load()
+        return _converted(image, size, long_side, upright)
 
 
 def check_photos(paths: Iterable[Path]) -> None:
@@ -75,12 +78,10 @@ def check_photos(paths: Iterable[Path]) -> None:
 
 def photo_size(path: Path) -> tuple[float, float]:
     """Return the width and height in a photo's header, or NaNs where there is none to read."""
-    try:
-        with _open(path) as image:
-            return image.size
-    except _FAULTS:
-        # Annotations are of use without photos; whatever needs the pixels names the fault.
-        return np.nan, np.nan
+    # Annotations are of use without photos; whatever needs the pixels names the fault.
+    with suppress(DataError), _opened(path) as image:
+        return image.size
+    return np.nan, np.nan
 
 
 def scaled(size: tuple[int, int], factor: float, multiple: int = 1) -> tuple[int, int]:
@@ -89,32 +90,54 @@ def scaled(size: tuple[int, int], factor: float, multiple: int = 1) -> tuple[int
     return width, height
 
 
-def _open(path: Path) -> Image.Image:
-    # Pillow's own limit, a global, turns away the 200 megapixels of some phones.
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Lift a global limit, which turns away the 200 megapixels of some phones."""
     with _pillow_limit:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            image = Image.open(path)
+            yield
         finally:
             Image.MAX_IMAGE_PIXELS = limit
-    if image.format not in _FORMATS:
-        image.close()
-        raise ValueError(f"{image.format} files are not read. Save it as JPEG or PNG")
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width} × {image.height} is past the {MAX_PIXELS:,} pixel limit")
-    return image
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Yield a photo that is not yet decoded, and name the file in any failure to decode it."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # Reading a pipe or a device may never end.
+            raise ValueError("not a file")
+        # Given a name, Pillow maps raw pixels, and scrambles those of a TIFF that lies sideways.
+        with path.open("rb") as file:
+            with _without_pillows_limit():
+                image = Image.open(file)
+            if image.format not in _FORMATS:
+                raise ValueError(f"{image.format} files are not read. Save it as JPEG or PNG")
+            width, height = image.size
+            if width * height > MAX_PIXELS:
+                raise ValueError(f"{width} × {height} is past the {MAX_PIXELS:,} pixel limit")
+            yield image
+    except UnidentifiedImageError:
+        raise DataError(f"{path}: not a photo in a known format. Save it as JPEG or PNG") from None
+    except Exception as error:  # On a damaged file, Pillow's decoders raise almost anything.
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise DataError(f"{path}: {cause}") from None
 
 
 def _converted(image: Image.Image, size: tuple[int, int], long_side: int, upright: bool) -> Photo:
-    if upright:
-        size = size[::-1] if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS else size
-        image = ImageOps.exif_transpose(image)
+    image.load()  # This turns a TIFF, and takes its tag away.
+    orientation = image.getexif().get(ExifTags.Base.Orientation) if upright else None
     if image.mode.startswith(("I", "F")):  # Pillow would clip these when it converts them.
         image = Image.fromarray(_as_bytes(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return Photo(image.convert("RGB").reduce(max(max(image.size) // (2 * long_side), 1)), size)
+    pixels = image.convert("RGB").reduce(max(max(image.size) // (2 * long_side), 1))
+    if orientation:
+        # Pillow writes all tags anew when it turns a photo, and fails on any that is damaged.
+        pixels.info.clear()
+        pixels.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(pixels, in_place=True)
+    return Photo(pixels, size[::-1] if orientation in _SIDEWAYS else size)
 
 
 def _from_array(source: Any) -> Image.Image:

@@ -1,10 +1,15 @@
+import io
+import os
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from sgg_backbone import DataError, photos
-from sgg_backbone.photos import check_photos, read_photo
+from sgg_backbone.photos import check_photos, photo_size, read_photo
 
 GREY = np.repeat(np.arange(0, 240, 5, dtype=np.uint8)[None], 32, axis=0)
 
@@ -84,3 +89,54 @@ def test_a_files_name_stays_text_in_a_message(tmp_path):
     with pytest.raises(DataError) as caught:
         check_photos([tmp_path / "é\x1b[2J.jpg"])
     assert "é\\x1b[2J.jpg" in str(caught.value)
+
+
+def sideways(kind):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: 6, ExifTags.Base.XResolution: 72.0})
+    Image.fromarray(GREY).save(content := io.BytesIO(), kind, exif=exif.tobytes())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
+def test_an_upright_photos_size_is_that_of_its_pixels(tmp_path, kind):
+    (tmp_path / "a").write_bytes(sideways(kind))
+    photo = read_photo(tmp_path / "a", 100, upright=True)
+    assert photo.size == photo.pixels.size == (32, 48)
+    np.testing.assert_allclose(np.asarray(photo.pixels, int)[..., 1], np.rot90(GREY, -1), atol=8)
+
+
+def test_a_damaged_tag_does_not_keep_a_photo_from_turning(tmp_path):
+    resolution, content = b"\x01\x1a\x00\x05", sideways("JPEG")
+    assert resolution in content
+    (tmp_path / "a").write_bytes(content.replace(resolution, b"\x01\x00\x00\x05"))
+    assert read_photo(tmp_path / "a", 100, upright=True).size == (32, 48)
+
+
+def test_a_large_tiff_is_read_whatever_pillows_limit(tmp_path, monkeypatch):
+    Image.new("L", (400, 200)).save(tmp_path / "a.tif", compression="tiff_lzw")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert read_photo(tmp_path / "a.tif", 20).size == (400, 200)
+
+
+def test_a_pipe_is_never_opened(tmp_path):
+    os.mkfifo(tmp_path / "a.jpg")
+    assert np.isnan(photo_size(tmp_path / "a.jpg")).all()
+    with pytest.raises(DataError, match="not a file"):
+        read_photo(tmp_path / "a.jpg", 100)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "GIF", "TIFF"])
+@given(place=st.integers(0, 330), byte=st.sampled_from([0, 1, 2, 5, 7, 255]))
+def test_a_damaged_header_gives_a_photo_or_names_the_file(tmp_path_factory, kind, place, byte):
+    content, file = bytearray(sideways(kind)), tmp_path_factory.getbasetemp() / "damaged.jpg"
+    content[place % len(content)] = byte
+    file.write_bytes(content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(photos, "MAX_PIXELS", 10**6)
+        try:
+            outcome = read_photo(file, 32, upright=True).pixels.mode
+        except DataError as error:
+            outcome = str(error)
+    assert outcome == "RGB" or "damaged.jpg" in outcome

@@ -100,4 +100,4 @@ def _listed(
     trained_on = set(map(tuple, model.statistics.triplet_counts[:, :3].tolist()))
     seen = np.array([tuple(row) in trained_on for row in rows.tolist()])
     note = {"file": str(path), "triplets": len(rows), "seen_in_training": int(seen.sum())}
-    return rows[~seen & rows.all(1)], {"zero_shot_list": note}
+    return rows[~seen], {"zero_shot_list": note}

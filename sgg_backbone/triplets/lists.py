@@ -1,17 +1,25 @@
 """Reading a published list of zero-shot triplets."""
 
 import csv
-import io
-import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.data.vocabulary import index_of, name_key
-from sgg_backbone.errors import DataError
+from sgg_backbone.errors import DataError, located
+from sgg_backbone.files import open_text
 
 _ROLES = ("subject", "predicate", "object")
+_SEPARATORS = ",;\t"
+# "1.000" and "1,000" are each one in some countries, and a thousand in others.
+_AMBIGUOUS = re.compile(r"\d{1,3}[.,]\d{3}")
+
+_Column = tuple[int, Callable[[str], int]]
+"""Where a column is, and what turns one of its cells into a number."""
 
 
 def read_triplets(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
@@ -30,44 +38,68 @@ def read_triplet_counts(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def _read(path: str | Path, vocabulary: Vocabulary, counted: bool) -> np.ndarray:
-    content = Path(path).expanduser().read_bytes()
-    try:
-        text = content.decode(json.detect_encoding(content))
-        header, *lines = list(csv.reader(io.StringIO(text, newline=""))) or [[]]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise DataError(f"{path} is not CSV text: {error}. Save it as CSV in UTF-8.") from None
-    header = [name_key(cell) for cell in header]
-    columns = []
-    for role in _ROLES:
-        names = vocabulary.predicates if role == "predicate" else vocabulary.classes
-        if role in header:
-            columns.append((header.index(role), index_of(names)))
-        elif f"{role}_idx" in header:
-            columns.append((header.index(f"{role}_idx"), {str(i): i for i in range(1, len(names))}))
-        else:
-            raise DataError(
-                f"{path} needs a first line that names a column {role} or {role}_idx, with commas "
-                f"between the columns, but it starts with {header[:6]}."
-            )
-    triplets = []
-    for number, cells in enumerate(lines, start=2):
-        if not "".join(cells).strip():
-            continue
-        for role, (column, index) in zip(_ROLES, columns, strict=True):
-            cell = cells[column] if column < len(cells) else ""
-            if name_key(cell) not in index:
-                raise DataError(
-                    f"{path}, line {number}: the data has no {role} {cell!r}. Use a list that was "
-                    "made for its vocabulary; indices count from 1."
-                )
-            triplets.append(index[name_key(cell)])
+    lines = _lines(path)
+    # numpy.savetxt puts "# " in front of its header.
+    first = lines.pop(min(lines)) if lines else []
+    header = [name_key(cell).lstrip("# ").replace(" ", "_") for cell in first]
+    with located(path):
+        columns = [_role_column(header, role, vocabulary) for role in _ROLES]
         if counted:
-            count = dict(zip(header, cells, strict=False)).get("count", "").strip()
-            if not count.isdecimal() or len(count) > 15:
-                raise DataError(
-                    f"{path}, line {number}: count must be a whole number, not {count!r}."
-                )
-            triplets.append(int(count))
-    if not triplets:
+            columns.append((_place(header, "count"), _whole_number))
+    rows = []
+    for number, cells in lines.items():
+        with located(f"{path}, line {number}"):
+            if "".join(cells[len(header) :]).strip():
+                raise DataError(f"{len(cells)} cells, but the header names {len(header)}.")
+            cells += [""] * len(header)
+            rows.append([parse(cells[place]) for place, parse in columns])
+    if not rows:
         raise DataError(f"{path} lists no triplet.")
-    return np.reshape(triplets, (-1, 3 + counted))
+    return np.array(rows)
+
+
+def _lines(path: str | Path) -> dict[int, list[str]]:
+    """Return the cells of each line that has any, by its number."""
+    try:
+        with open_text(path) as file:
+            separator = max(_SEPARATORS, key=next(filter(str.strip, file), "").count)
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+            return {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
+    except (UnicodeError, csv.Error) as error:
+        raise DataError(f"{path} is not CSV text: {error}. Save it as CSV in UTF-8.") from None
+
+
+def _place(header: list[str], *names: str) -> int:
+    """Return where the first of ``names`` that the header has stands in it."""
+    name = next((name for name in names if name in header), "")
+    if not name or header.count(name) > 1:
+        raise DataError(
+            f"needs a first line that names a column {' or '.join(names)} once, "
+            f"but it starts with {[cell[:30] for cell in header[:6]]}."
+        )
+    return header.index(name)
+
+
+def _role_column(header: list[str], role: str, vocabulary: Vocabulary) -> _Column:
+    names = vocabulary.predicates if role == "predicate" else vocabulary.classes
+    place, index = _place(header, role, f"{role}_idx"), index_of(names)
+
+    def parse(cell: str) -> int:
+        number = index.get(name_key(cell), 0) if header[place] == role else _whole_number(cell)
+        if not 0 < number < len(names):
+            raise DataError(
+                f"the data has no {role} {cell!r}. Use a list that was made for its vocabulary; "
+                "indices count from 1."
+            )
+        return number
+
+    return place, parse
+
+
+def _whole_number(cell: str) -> int:
+    with suppress(ValueError):
+        number = float(cell.replace(",", "."))
+        if number.is_integer() and 0 <= number < 2**53 and not _AMBIGUOUS.fullmatch(cell.strip()):
+            return int(number)
+    raise DataError(f"a whole number with no thousands separator is needed, not {cell!r}.")

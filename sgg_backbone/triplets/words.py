@@ -1,6 +1,5 @@
 """Vectors for names and sentences, from a GloVe file or a text encoder."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch import Tensor
 from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.errors import DataError
 from sgg_backbone.features.networks import NetworkName, from_transformers, loading
+from sgg_backbone.files import open_text
 
 _SENTENCES_AT_ONCE = 256
 # CLIP's limit, and far more than a caption has.
@@ -33,7 +33,7 @@ def glove_vectors(path: str | Path, names: Sequence[str]) -> NameVectors:
     spellings the first is used. A name with no known word gets the mean of the other names.
     """
     words = [re.findall(r"[^\s_/-]+", name_key(name)) for name in names]
-    found = _read_words(Path(path).expanduser(), {word for name in words for word in name})
+    found = _read_words(path, {word for name in words for word in name})
     known = [[found[word] for word in name if word in found] for name in words]
     means = [np.mean(vectors, axis=0) if vectors else None for vectors in known]
     if not found:
@@ -47,20 +47,23 @@ def glove_vectors(path: str | Path, names: Sequence[str]) -> NameVectors:
     return NameVectors(torch.as_tensor(vectors), unknown)
 
 
-def _read_words(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+def _read_words(path: str | Path, wanted: set[str]) -> dict[str, np.ndarray]:
     """Parse only the lines that are needed, since a file may have millions."""
-    with path.open("rb") as start:
-        encoding = json.detect_encoding(start.read(4))
     found: dict[str, np.ndarray] = {}
     width = 0
-    with path.open(encoding=encoding, errors="replace") as file:
+    with open_text(path, errors="replace") as file:
         for number, line in enumerate(file, start=1):
             word, *rest = line.split(maxsplit=1) or [""]
-            if (word := word.casefold()) not in wanted or word in found:
+            if (
+                word := word.lower() if word.isascii() else name_key(word)
+            ) not in wanted or word in found:
                 continue
             fields = "".join(rest).split()
+            if number == 1 and len(fields) == 1 and (word + fields[0]).isdecimal():
+                continue  # fastText starts with its numbers of words and of dimensions.
             try:
-                vector = np.array(fields, dtype=np.float32)
+                with np.errstate(over="ignore"):
+                    vector = np.array(fields, dtype=np.float32)
             except ValueError:
                 continue  # The 840B file has entries with spaces, such as "at name@domain.com".
             if not fields or len(fields) != (width := width or len(fields)):
@@ -82,14 +85,10 @@ class TextEncoder:
     """
 
     def __init__(self, name: str | Path) -> None:
-        try:
-            from transformers import AutoTokenizer
-        except ImportError:
-            raise OSError(
-                "A text encoder needs transformers: in qphead's folder, run pip install '.[vision]'"
-            ) from None
         network = NetworkName.parse(name)
         with loading(network, "Name a text model with safetensors weights, or its folder."):
+            from transformers import AutoTokenizer
+
             self._model = from_transformers("AutoModel", network)
             self._tokenizer = AutoTokenizer.from_pretrained(network.source, trust_remote_code=False)
             self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token

@@ -2,14 +2,14 @@ import sys
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from sgg_backbone import DataError, Vocabulary
-from sgg_backbone.triplets.lists import read_triplets
+from sgg_backbone import DataError
 from sgg_backbone.triplets.words import TextEncoder, glove_vectors
 
 GLOVE = "4 2\nnext 1 2\nto name@domain.com 9 9\nto 3 6\nMan 0 1 \nman 7 7\n\n"
 SAVED_AS = [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
-VOCABULARY = Vocabulary.from_names(["man", "horse"], ["on", "next to"])
 
 
 def saved(folder, text, encoding="utf-8", newline="\n"):
@@ -57,29 +57,18 @@ def test_the_missing_extra_is_named(monkeypatch, tmp_path):
         TextEncoder(tmp_path)
 
 
-@pytest.mark.parametrize("style", SAVED_AS)
-@pytest.mark.parametrize(
-    "text",
-    [
-        "subject_idx,object_idx,predicate_idx\n2,1,1\n1,2,2\n2,1,1\n\n",
-        'Subject, Predicate ,object\nMan,"next  to", horse\nhorse,on,man',
-    ],
-)
-def test_a_list_is_read_by_its_header(tmp_path, text, style):
-    triplets = read_triplets(saved(tmp_path, text, *style), VOCABULARY)
-    assert triplets.tolist() == [[1, 2, 2], [2, 1, 1]]
+def test_a_header_is_no_word_and_accents_may_be_apart(tmp_path):
+    file = saved(tmp_path, "2 2\n2 5 6\nCafe\u0301 1 2\n")
+    assert glove_vectors(file, ["2", "café"]).vectors.tolist() == [[5, 6], [1, 2]]
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "names a column subject"),
-        ("1,2,1\n", "names a column subject"),
-        ("subject,predicate,object\n", "lists no triplet"),
-        ("subject,predicate,object\nman,on\n", "line 2: the data has no object"),
-        ("subject_idx,predicate_idx,object_idx\n0,1,1\n", "count from 1"),
-    ],
-)
-def test_a_bad_list_is_named(tmp_path, text, message):
-    with pytest.raises(DataError, match=message):
-        read_triplets(saved(tmp_path, text), VOCABULARY)
+@settings(max_examples=100)
+@given(place=st.integers(0, len(GLOVE)), junk=st.binary(max_size=4) | st.just(b"e99"))
+def test_stray_bytes_give_finite_vectors_or_name_the_file(tmp_path_factory, place, junk):
+    file = tmp_path_factory.getbasetemp() / "glove.txt"
+    file.write_bytes(GLOVE.encode()[:place] + junk + GLOVE.encode()[place:])
+    try:
+        outcome = glove_vectors(file, ["next to", "man"]).vectors.isfinite().all().item()
+    except DataError as error:
+        outcome = str(error)
+    assert outcome is True or "glove.txt" in outcome

@@ -15,9 +15,9 @@ _NEGATIVES_A_POSITIVE = 20
 _HIDDEN, _STEPS, _BATCH = 32, 1500, 512
 
 
-def subject_chunks(subjects: Tensor, cells_each: int) -> tuple[Tensor, ...]:
+def subject_chunks(subjects: Tensor, cells_each: int, least: int = 1) -> tuple[Tensor, ...]:
     """Split subjects into runs whose blocks have about `CELLS_AT_ONCE` triplets."""
-    return subjects.split(max(1, CELLS_AT_ONCE // cells_each))
+    return subjects.split(max(least, CELLS_AT_ONCE // cells_each))
 
 
 class Combiner(nn.Module):

@@ -13,7 +13,7 @@ from torch.nn import functional
 from sgg_backbone.arrays import as_floats
 from sgg_backbone.errors import DataError
 from sgg_backbone.training import seeded
-from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner
+from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner, subject_chunks
 from sgg_backbone.triplets.plausibility.evidence import Evidence, usage
 from sgg_backbone.triplets.plausibility.networks import (
     Interchangeability,
@@ -103,7 +103,11 @@ def fit_scorer(
     @torch.no_grad()
     def score(subjects: Tensor) -> Tensor:
         logits = torch.stack([network.block(subjects, *rest) for network in networks]).mean(0)
-        return logits if combiner is None else combiner.block([logits, *evidence.block(subjects)])
+        if combiner is None:
+            return logits
+        # A triplet has dozens of features, so they are made for fewer subjects at once.
+        parts = subject_chunks(torch.arange(len(subjects)), shape[1] * shape[2])
+        return torch.cat([combiner.block([logits[i], *evidence.block(subjects[i])]) for i in parts])
 
     return score
 

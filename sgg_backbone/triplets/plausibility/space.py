@@ -11,6 +11,8 @@ from sgg_backbone.triplets.plausibility.fitting import Method, Scorer, fit_score
 MAX_DENSE_TRIPLETS = 2**27
 # A space up to this size is cut at its exact quantile, and a larger one at a sample's.
 _QUANTILE_SAMPLE = 2**24
+# Each call of a scorer fuses every predicate with every object, however few its subjects are.
+_LEAST_SUBJECTS = 16
 
 
 def fit_triplet_plausibility(
@@ -46,7 +48,7 @@ def fit_triplet_plausibility(
     scorer = fit_scorer(
         counts, class_vectors, predicate_vectors, seed=seed, method=method, prior=prior
     )
-    chunks = subject_chunks(torch.arange(shape[0] - 1), shape[1] * shape[2])
+    chunks = subject_chunks(torch.arange(shape[0] - 1), shape[1] * shape[2], _LEAST_SUBJECTS)
     scores = torch.cat(list(map(scorer, chunks))).numpy()
     return np.pad(scores, (1, 0), constant_values=scores.min() - 1)
 
@@ -67,14 +69,15 @@ def plausible_mask(
     thinning = 1 + len(sampled) * cells_each // _QUANTILE_SAMPLE
     rng = np.random.default_rng(0)
     sample = []
-    for some in subject_chunks(sampled if thinning > 1 else torch.arange(classes), cells_each):
+    subjects = sampled if thinning > 1 else torch.arange(classes)
+    for some in subject_chunks(subjects, cells_each, _LEAST_SUBJECTS):
         scores = scorer(some).numpy().ravel()
         sample.append(scores if thinning == 1 else rng.choice(scores, len(scores) // thinning))
     quantile = np.quantile(np.concatenate(sample), reduction, method="lower")
     threshold = {0.0: -np.inf, 1.0: np.inf}.get(reduction, quantile)
 
     packed = np.zeros((num_classes, num_classes, num_predicates // 8 + 1), np.uint8)
-    for some in subject_chunks(torch.arange(classes), cells_each):
+    for some in subject_chunks(torch.arange(classes), cells_each, _LEAST_SUBJECTS):
         kept = (scorer(some) > threshold).mT.numpy()
         packed[some.numpy() + 1, 1:] = np.packbits(np.pad(kept, [(0, 0), (0, 0), (1, 0)]), axis=2)
     return packed

@@ -12,6 +12,7 @@ from sgg_backbone.training import seeded
 from sgg_backbone.triplets.plausibility import (
     auc,
     combiner,
+    fitting,
     plausible_mask,
     space,
     vectors_from_counts,
@@ -165,3 +166,14 @@ def test_bad_vectors_are_refused(classes, predicates, message):
 def test_a_huge_dense_result_is_refused_at_once():
     with pytest.raises(ValueError, match="plausible_mask"):
         fit_triplet_plausibility([(1, 1, 2, 1)], np.ones((1701, 2)), np.ones((301, 2)))
+
+
+def test_scores_do_not_depend_on_how_subjects_are_chunked(monkeypatch):
+    monkeypatch.setattr(combiner, "_STEPS", 5)
+    monkeypatch.setattr(fitting, "_MAX_STEPS", 1)
+    counts = np.random.default_rng(0).integers(1, [21, 4, 21, 2], size=(60, 4))
+    vectors = vectors_from_counts(counts, 21, 3)
+    scorer = fitting.fit_scorer(counts, *vectors)
+    whole = scorer(torch.arange(20))
+    monkeypatch.setattr(combiner, "CELLS_AT_ONCE", 1)
+    torch.testing.assert_close(scorer(torch.arange(20)), whole)

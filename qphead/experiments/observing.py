@@ -9,63 +9,18 @@ import torch
 from qphead.experiments.config import Config
 from qphead.experiments.devices import choose_device
 from qphead.experiments.tcar import usual_steps
-from sgg_backbone.data import Dataset, Scenes, Vocabulary, load_dataset
+from sgg_backbone.data import Dataset, Scenes, load_dataset
 from sgg_backbone.errors import DataError, located
-from sgg_backbone.features import matching
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, same_signature
 from sgg_backbone.features.labeller import Labeller
-from sgg_backbone.features.matching import Detected
 from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.features.observation import Observation, with_detections
 from sgg_backbone.features.vision import Vision
 from sgg_backbone.statistics import TrainingStatistics
-from sgg_backbone.training import seeded
 
 # Models keep tables over pairs of classes, and every pair of boxes has a score for each predicate.
 MAX_CLASSES, MAX_PREDICATES = 5000, 1000
-
-
-class Observation(NamedTuple):
-    """A split with the features that a run needs.
-
-    Attributes:
-        annotated: The annotations.
-        detected: For SGDet, the detector's boxes.
-        both: For SGDet, the boxes of both; image by image, the annotated ones come first.
-    """
-
-    annotated: Scenes
-    detected: Detected | None = None
-    both: Scenes | None = None
-
-    def as_seen(self, labeller: Labeller | None) -> Scenes:
-        """Return the boxes and labels that the backbone is given when it is scored."""
-        if labeller is None:
-            return self.annotated
-        if self.detected is None:
-            return labeller.label_given(self.annotated)
-        return labeller.label_detected(self.detected)
-
-    def for_training(self) -> Scenes:
-        """Return the annotations, with each box that was detected as the detector drew it."""
-        if self.detected is None or self.both is None:
-            return self.annotated
-        _, rows, detected_rows = matching.side_by_side(self.annotated, self.detected.scenes)
-        stand_ins = matching.match(self.detected.scenes, self.annotated).stand_ins
-        rows[stand_ins >= 0] = detected_rows[stand_ins[stand_ins >= 0]]
-        return matching.with_features_of(self.annotated, self.both, rows)
-
-    def fit_labeller(self, config: Config, vocabulary: Vocabulary) -> Labeller | None:
-        """Return a trained labeller, if the task needs one."""
-        annotated, detected = self.annotated, self.detected
-        if config.task == "predcls" or annotated.features is None:
-            return None
-        names = sorted(set(detected.names)) if detected else []
-        with seeded(config.seed):
-            labeller = Labeller(vocabulary, annotated.features.shape[1], names)
-        matched = detected and (detected, matching.match(detected.scenes, annotated).labels)
-        labeller.fit(annotated, matched, config.seed)
-        return labeller
 
 
 def as_dataset(data: Dataset | str | Path) -> Dataset:
@@ -127,18 +82,7 @@ def observe(vision: Vision, config: Config, dataset: Dataset, *splits: str) -> l
         vision.expect(*chosen)
     if config.task != "sgdet":
         return [Observation(vision.describe(scenes)) for scenes in chosen]
-    # All detections come first, so that a file that lacks some is refused before the long work.
-    found = [vision.detect(scenes) for scenes in chosen]
-    observations = []
-    for scenes, candidates in zip(chosen, found, strict=True):
-        best = [matching.best_detections(each, config.max_detections) for each in candidates]
-        boxes, names = matching.as_detected(best, scenes)
-        both, annotated_rows, detected_rows = matching.side_by_side(scenes, boxes)
-        both = vision.describe(both)
-        detected = Detected(matching.with_features_of(boxes, both, detected_rows), names)
-        annotated = matching.with_features_of(scenes, both, annotated_rows)
-        observations.append(Observation(annotated, detected, both))
-    return observations
+    return with_detections(vision, chosen, config.max_detections)
 
 
 class Prepared(NamedTuple):
@@ -160,7 +104,9 @@ def prepare_training(config: Config, dataset: Dataset, device: torch.device) -> 
     """Get the features of the training and validation splits, and train the labeller."""
     vision = vision_for(config, device)
     train, val = observe(vision, config, dataset, "train", "val")
-    scenes, labeller = train.for_training(), train.fit_labeller(config, dataset.vocabulary)
+    scenes = train.for_training()
+    labels_given = config.task == "predcls"
+    labeller = None if labels_given else train.fit_labeller(dataset.vocabulary, config.seed)
     statistics = TrainingStatistics.count(scenes, dataset.vocabulary, vision.signature)
     related = val.annotated.relation_counts > 0
     truth, seen = val.annotated.select(related), val.as_seen(labeller).select(related)

@@ -1,0 +1,70 @@
+"""A split as a model sees it in each task: its annotated boxes, or a detector's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sgg_backbone.data import Scenes, Vocabulary
+from sgg_backbone.features import matching
+from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.features.matching import Detected
+from sgg_backbone.features.vision import Vision
+from sgg_backbone.training import seeded
+
+
+class Observation(NamedTuple):
+    """A split with the features that a run needs.
+
+    Attributes:
+        annotated: The annotations.
+        detected: For SGDet, the detector's boxes.
+        both: For SGDet, the boxes of both; image by image, the annotated ones come first.
+    """
+
+    annotated: Scenes
+    detected: Detected | None = None
+    both: Scenes | None = None
+
+    def as_seen(self, labeller: Labeller | None) -> Scenes:
+        """Return the boxes and labels that the backbone is given when it is scored."""
+        if labeller is None:
+            return self.annotated
+        if self.detected is None:
+            return labeller.label_given(self.annotated)
+        return labeller.label_detected(self.detected)
+
+    def for_training(self) -> Scenes:
+        """Return the annotations, with each box that was detected as the detector drew it."""
+        if self.detected is None or self.both is None:
+            return self.annotated
+        _, rows, detected_rows = matching.side_by_side(self.annotated, self.detected.scenes)
+        stand_ins = matching.match(self.detected.scenes, self.annotated).stand_ins
+        rows[stand_ins >= 0] = detected_rows[stand_ins[stand_ins >= 0]]
+        return matching.with_features_of(self.annotated, self.both, rows)
+
+    def fit_labeller(self, vocabulary: Vocabulary, seed: int) -> Labeller | None:
+        """Return a trained labeller, if the boxes have features."""
+        annotated, detected = self.annotated, self.detected
+        if annotated.features is None:
+            return None
+        names = sorted(set(detected.names)) if detected else []
+        with seeded(seed):
+            labeller = Labeller(vocabulary, annotated.features.shape[1], names)
+        matched = detected and (detected, matching.match(detected.scenes, annotated).labels)
+        labeller.fit(annotated, matched, seed)
+        return labeller
+
+
+def with_detections(vision: Vision, splits: Sequence[Scenes], most: int) -> list[Observation]:
+    """Return splits with each photo's best ``most`` detections, and all their boxes' features."""
+    # All detections come first, so that a file that lacks some is refused before the long work.
+    found = [vision.detect(scenes) for scenes in splits]
+    observations = []
+    for scenes, candidates in zip(splits, found, strict=True):
+        best = [matching.best_detections(each, most) for each in candidates]
+        boxes, names = matching.as_detected(best, scenes)
+        both, annotated_rows, detected_rows = matching.side_by_side(scenes, boxes)
+        both = vision.describe(both)
+        detected = Detected(matching.with_features_of(boxes, both, detected_rows), names)
+        annotated = matching.with_features_of(scenes, both, annotated_rows)
+        observations.append(Observation(annotated, detected, both))
+    return observations

@@ -51,6 +51,18 @@ def from_pairs(values: Array) -> Array:
     return torch.view_as_complex(values.view(*values.shape[:-1], -1, 2))
 
 
+def contiguous(values: Array) -> Array:
+    """Return the values in one stretch of memory. Short, scattered rows are slow to work on."""
+    return np.ascontiguousarray(values) if type(values) is np.ndarray else values.contiguous()
+
+
+def product(left: Array, right: Array) -> Array:
+    """Return ``left @ right`` for stacks of matrices, without the four views that torch makes."""
+    if type(left) is np.ndarray or left.shape[0] != right.shape[0]:
+        return left @ right
+    return torch.bmm(left, right)
+
+
 def select(values: Array, index: Array) -> Array:
     """Return ``values[..., index]``, which both libraries do several times as fast this way."""
     if type(values) is np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 from qphead.backends.exact.arrays import (
     Array,
     conjugate,
+    contiguous,
     from_parts,
     is_complex,
     library,
@@ -28,20 +29,24 @@ class Chunk:
     def __init__(
         self, binding: Binding, inputs: Array, batch: int, sampler: Sampler | None
     ) -> None:
-        plan, (heads, rows, _) = binding.plan, inputs.shape
+        plan, (heads, rows, _), inputs = binding.plan, inputs.shape, contiguous(inputs)
         sources = {INPUTS: inputs, **binding.operands.sources}
         self._operands = operands = Operands(sources, binding.operands.matrices)
         self._formulas = [(each, each.apply(sources)) for each in plan.sample_formulas]
         self._registers = [
-            evolve(each.start, each.steps, operands, batch) for each in plan.registers
+            evolve(each.start, each.steps, operands, batch * plan.branches)
+            for each in binding.registers
         ]
-        self._lower: list[Array] = []
+        self._joins: list[tuple[Array, Array]] = []
         if plan.registers:
             state = self._registers[0].state
-            for higher in self._registers[1:]:
-                self._lower.append(state[:, :, None])
-                grid = higher.state[..., None] * self._lower[-1]
-                state = grid.reshape(*grid.shape[:2], -1)
+            for register in self._registers[1:]:
+                lower, higher = (
+                    each.reshape(*each.shape[:2], plan.branches, -1)
+                    for each in (state, register.state)
+                )
+                self._joins.append((lower, higher))
+                state = _flat(higher.mT * lower if plan.branches == 1 else higher.mT @ lower)
         else:
             state, self._scale = AmplitudeEncoding.amplitudes(inputs, row_norms(inputs))
         self._main = evolve(state, binding.steps, operands, batch)
@@ -66,7 +71,7 @@ class Chunk:
 
     def pull_back(self, gradient: Array, totals: Gradients) -> Array | None:
         """Add to the shared gradients, and return that of the inputs, if they matter."""
-        operands = self._operands
+        operands, gradient = self._operands, contiguous(gradient)
         dual = None if self._measurements else conjugate(gradient)
         for measurement in reversed(self._measurements):
             turned: Any
@@ -76,13 +81,17 @@ class Chunk:
         dual = self._main.pull_back(summed_to(dual, self._main.state.shape[1]), operands, totals)
         if not self._registers:
             return dual.real / self._scale
-        for higher, lower in zip(self._registers[:0:-1], self._lower[::-1], strict=True):
+        for register, (lower, higher) in zip(
+            self._registers[:0:-1], self._joins[::-1], strict=True
+        ):
             grid = dual.reshape(*dual.shape[:2], -1, lower.shape[3])
-            higher.pull_back(
-                summed_to((grid * lower).sum(3), higher.state.shape[1]), operands, totals
-            )
-            dual = summed_to((grid * higher.state[..., None]).sum(2), lower.shape[1])
+            register.pull_back(summed_to(_flat(lower @ grid.mT), higher.shape[1]), operands, totals)
+            dual = summed_to(_flat(higher @ grid), lower.shape[1])
         self._registers[0].pull_back(dual, operands, totals)
         for formula, arguments in reversed(self._formulas):
             formula.pull_back(arguments, operands.sources, totals.sources)
         return totals.sources.pop(INPUTS, None)
+
+
+def _flat(grid: Array) -> Array:
+    return grid.reshape(*grid.shape[:2], -1)

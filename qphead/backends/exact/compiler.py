@@ -15,18 +15,21 @@ from qiskit.circuit import Parameter
 from qphead.backends.exact.angles import Sources
 from qphead.backends.exact.arrays import Array
 from qphead.backends.exact.blocks import Block, BlockMatrices
+from qphead.backends.exact.cutting import cut
 from qphead.backends.exact.frame import Frame
 from qphead.backends.exact.fusion import Fuser, Pending
-from qphead.backends.exact.lowering import lower, without_final_phases
+from qphead.backends.exact.lowering import Phase, lower, without_final_phases
 from qphead.backends.exact.measurement import Measurement
 from qphead.backends.exact.operands import Formula
-from qphead.backends.exact.steps import Multiply, Step
+from qphead.backends.exact.steps import Multiply, Reorder, Step
 from qphead.circuits import Observables
 
 T = TypeVar("T")
 
 # At four qubits, a block's matrix product takes about as long as moving the state through memory.
 _MAX_BLOCK_QUBITS = 4
+# A register this narrow is one block, since it is the number of steps that takes its time.
+_MAX_WHOLE_QUBITS = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Plan:
     """A compiled circuit.
 
     Attributes:
-        registers: The product state to start from, lowest bits first; none if it is loaded.
+        registers: The factors of the state to start from, lowest bits first; none if it is loaded.
+        branches: The number of products of those factors whose sum is that state.
         steps: What is then done to the whole state.
         measurements: One for each commuting group; none if the state itself is wanted.
         matrices: Gives the operands of the ``Multiply`` steps.
@@ -53,6 +57,7 @@ class Plan:
 
     num_qubits: int
     registers: tuple[Register, ...]
+    branches: int
     steps: tuple[Step, ...]
     measurements: tuple[Measurement, ...]
     matrices: BlockMatrices
@@ -81,12 +86,17 @@ def compile_plan(
         mixed = {qubit for each in rotations for change in each for qubit in change.qubits}
         operations = without_final_phases(operations, mixed)
 
-    width = math.ceil(len(qubits) / math.ceil(len(qubits) / _MAX_BLOCK_QUBITS))
-    pending, blocks = Pending(operations, qubits), list[Block]()
+    width, blocks = _block_width(len(qubits)), list[Block]()
+    halved = None if loads_amplitudes or width == len(qubits) else cut(operations, len(qubits))
     registers: list[Register] = []
-    if not loads_amplitudes:
+    pending = Pending(halved.joined if halved else operations, qubits)
+    if halved:
+        registers = _registers(
+            Pending(halved.apart, qubits), halved.halves, halved.crossings, blocks, sources
+        )
+    elif not loads_amplitudes:
         windows = [qubits[low : low + width] for low in qubits[::width]]
-        registers = [_register(pending, window, blocks, sources) for window in windows]
+        registers = _registers(pending, windows, [], blocks, sources)
     main = Fuser(Frame(qubits[::-1] if loads_amplitudes else qubits), width, blocks, sources)
     main.fuse(pending)
     if not groups:
@@ -105,6 +115,7 @@ def compile_plan(
     return Plan(
         len(qubits),
         tuple(registers),
+        2 ** len(halved.crossings) if halved else 1,
         tuple(main.steps),
         tuple(measurements),
         BlockMatrices.of(blocks, sources),
@@ -114,16 +125,49 @@ def compile_plan(
     )
 
 
-def _register(
-    pending: Pending, qubits: Sequence[int], blocks: list[Block], sources: Sources
-) -> Register:
-    fuser = Fuser(Frame(qubits), len(qubits), blocks, sources)
-    fuser.fuse(Pending(pending.take(qubits, lambda _: True), qubits))
-    fuser.store_in_order()
-    steps, start = fuser.steps, np.eye(2 ** len(qubits))[0]
-    if steps and isinstance(steps[0], Multiply) and not steps[0].trainable:
-        start, steps = blocks[steps[0].block].constants[0][:, 0], steps[1:]
-    return Register(start.astype(complex)[None, None], tuple(steps))
+def _block_width(num_qubits: int) -> int:
+    return math.ceil(num_qubits / math.ceil(num_qubits / _MAX_BLOCK_QUBITS))
+
+
+def _registers(
+    pending: Pending,
+    groups: Sequence[range],
+    crossings: Sequence[Phase],
+    blocks: list[Block],
+    sources: Sources,
+) -> list[Register]:
+    """Take from ``pending`` all that ``groups`` of qubits can do apart, and the ``crossings``."""
+    fusers = []
+    for group in groups:
+        width = len(group) if len(group) <= _MAX_WHOLE_QUBITS else _block_width(len(group))
+        fusers.append(Fuser(Frame(group), width, blocks, sources))
+    for crossing in (*crossings, None):
+        for fuser in fusers:
+            fuser.fuse(Pending(pending.take(fuser.qubits, lambda _: True), fuser.qubits))
+            if crossing:
+                fuser.branch(crossing, projects=fuser is fusers[0])
+            else:
+                fuser.store_in_order()
+        if crossing:
+            pending.remove(crossing)
+    # Each crossing divides one half by √2, which the two starts make up for.
+    return [_register(fuser, amplitude=2 ** (len(crossings) / 4)) for fuser in fusers]
+
+
+def _register(fuser: Fuser, amplitude: float) -> Register:
+    """Start from ``amplitude`` · |0…0⟩, and work out the leading constant steps now, once."""
+    steps, start = list(fuser.steps), np.zeros(2 ** len(fuser.qubits), complex)
+    start[0] = amplitude
+    while steps:
+        if isinstance(steps[0], Reorder):
+            start = steps[0].forward(start)
+        elif isinstance(steps[0], Multiply) and not steps[0].trainable:
+            (matrix,) = fuser.blocks[steps[0].block].constants
+            start = (start.reshape(-1, len(matrix)) @ matrix.T).ravel()
+        else:
+            break
+        del steps[0]
+    return Register(start[None, None], tuple(steps))
 
 
 def cast(part: T, dtype: torch.dtype, device: torch.device | None) -> T:

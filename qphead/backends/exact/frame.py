@@ -65,6 +65,7 @@ class Frame:
         step = Reorder(
             BitMap.of([self.columns[qubit] for qubit in order], self.origin),
             BitMap.of(new_columns, new_origin),
+            2 ** len(order),
         )
         self._lay_out(order)
         return step

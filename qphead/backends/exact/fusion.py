@@ -13,10 +13,10 @@ from scipy import sparse
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.blocks import Block
 from qphead.backends.exact.frame import Frame
-from qphead.backends.exact.linear import Dense, parities
+from qphead.backends.exact.linear import Dense, parities, parity_signs
 from qphead.backends.exact.lowering import Fixed, Flip, Operation, Phase
 from qphead.backends.exact.operands import ONE, Affine
-from qphead.backends.exact.steps import Diagonal, Multiply, Step
+from qphead.backends.exact.steps import Branch, Diagonal, Multiply, Step
 
 
 class Pending:
@@ -45,9 +45,13 @@ class Pending:
             ):
                 taken.append(first)
                 waiting += first.qubits
-                for qubit in first.qubits:
-                    self.queues[qubit].popleft()
+                self.remove(first)
         return taken
+
+    def remove(self, operation: Operation) -> None:
+        """Remove an operation that can go next."""
+        for qubit in operation.qubits:
+            self.queues[qubit].popleft()
 
     def next_matrix(self, qubit: int) -> Fixed | None:
         """Return the matrix on ``qubit`` that a block could reach now."""
@@ -96,6 +100,18 @@ class Fuser:
             waiting += pending.take(self.qubits, lambda each: not isinstance(each, Fixed))
             self._add_diagonal(waiting)
 
+    def branch(self, crossing: Phase, projects: bool) -> None:
+        """Add this half's part of a phase across a cut: the projectors, or else the phases."""
+        mask, sign = self.frame.parity([each for each in crossing.qubits if each in self.qubits])
+        bits, angle = len(self.qubits), crossing.angle
+        signs = [[sign], [-sign]] * parity_signs([mask], bits)
+        if projects:
+            self.steps.append(Branch((signs > 0).astype(complex)))
+            return
+        self.steps.append(Branch(np.exp(-0.5j * angle.constant * signs) / np.sqrt(2)))
+        if angle.terms:
+            self._add_phases({mask | 1 << bits: Angle(0.0, angle.terms) * (-sign / 2)}, bits + 1)
+
     def store_in_order(self) -> None:
         """End with the register's lowest qubit in the lowest bit, and so on."""
         if reorder := self.frame.lower(self.qubits):
@@ -138,9 +154,12 @@ class Fuser:
                 angles[mask] = angles.get(mask, Angle()) + operation.angle * (-sign / 2)
             elif isinstance(operation, Flip):
                 self.frame.apply(operation)
-        if not angles:
-            return
-        masks, values, bits = list(angles), list(angles.values()), len(self.qubits)
+        if angles:
+            self._add_phases(angles, len(self.qubits))
+
+    def _add_phases(self, angles: dict[int, Angle], bits: int) -> None:
+        """Add the diagonal whose phase at index i is Σ angles[mask] · (−1)^|mask ∧ i|."""
+        masks, values = list(angles), list(angles.values())
         maps = {
             source: parities(matrix, masks, bits)
             for source, matrix in self.sources.matrices(values).items()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Gate, Instruction, SessionEquivalenceLibrary
-from qiskit.circuit.library import HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
+from qiskit.circuit.library import CZGate, HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
 from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
@@ -83,6 +83,13 @@ def without_final_phases(operations: Sequence[Operation], mixed: set[int]) -> li
             continue
         kept.append(operation)
     return kept[::-1]
+
+
+def controlled_x(qubits: tuple[int, ...]) -> Iterator[Operation]:
+    """Write CX so that only a phase acts on both of its qubits."""
+    yield Fixed(qubits[1:], _TO_Z["x"])
+    yield from _constant(qubits, CZGate().to_matrix())
+    yield Fixed(qubits[1:], _TO_Z["x"])
 
 
 def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:

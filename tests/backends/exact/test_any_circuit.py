@@ -19,6 +19,7 @@ from torch.testing import assert_close
 
 from qphead import QuantumLayer
 from qphead.backends.exact import Simulator, binding, evolution, linear, simulator, tracing
+from qphead.backends.exact.compiler import compile_plan
 from tests.references import as_function, statevector_outputs, with_gradients
 
 STANDARD = {
@@ -104,7 +105,33 @@ def test_states_match_up_to_a_phase(seed, num_qubits):
         assert abs(np.vdot(expected, state)) == pytest.approx(1, abs=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(8))
+def shallow_circuit(rng, num_qubits):
+    """Two random halves, with as many gates across the middle as still let it be cut."""
+    circuit, middle = QuantumCircuit(num_qubits), (num_qubits + 1) // 2
+    halves = range(middle), range(middle, num_qubits)
+    for crossings_left in reversed(range(rng.integers(2, len(halves[1]) + 2))):
+        for half in halves:
+            circuit.compose(random_circuit(rng, len(half), rng.integers(5)), half, inplace=True)
+        ends = rng.permutation([rng.choice(half) for half in halves]).tolist()
+        for qubit in ends:
+            circuit.ry(random_angle(rng), qubit)
+        if crossings_left:
+            angle = random_angle(rng)
+            across = [gates.CXGate(), gates.CZGate(), gates.RZXGate(angle), gates.CRYGate(angle)]
+            circuit.append(across[rng.integers(len(across))], ends)
+    return circuit
+
+
+@given(st.integers(0, 10**6), st.integers(5, 12), st.booleans())
+def test_shallow_circuits_are_cut(seed, num_qubits, two_groups):
+    circuit = shallow_circuit(np.random.default_rng(seed), num_qubits)
+    inputs = [each for each in circuit.parameters if each in X]
+    weights = [each for each in circuit.parameters if each in W]
+    assert compile_plan(circuit, inputs, weights, None, False).branches > 1
+    check(circuit, observables=["X" * num_qubits, "Y" * num_qubits] if two_groups else "z")
+
+
+@pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize(
     "limits",
     [
@@ -121,6 +148,10 @@ def test_every_route_gives_what_autograd_does(monkeypatch, seed, limits, numpy_l
     def build():
         if seed < 2:
             return QuantumLayer(5, 3, 2, ["amplitude", "angle"][seed], seed=0).double()
+        if seed == 8:
+            return layer_of(gates.z_feature_map(6).compose(gates.efficient_su2(6)), num_heads=2)
+        if seed == 9:
+            return layer_of(shallow_circuit(np.random.default_rng(0), 7), num_heads=2)
         return layer_of(random_circuit(np.random.default_rng(seed), 5, 30), num_heads=2)
 
     monkeypatch.setattr(binding, "_MAX_UNITARY_ENTRIES", 0)

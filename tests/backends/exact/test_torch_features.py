@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from qiskit.circuit.library import real_amplitudes, z_feature_map, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, random_pauli_list
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -21,13 +21,13 @@ from tests.references import as_function, with_gradients
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def own_circuit():
-    encoding = zz_feature_map(5)
+def own_circuit(feature_map):
+    encoding = feature_map(5)
     circuit = encoding.compose(real_amplitudes(5, reps=2))
     return QuantumLayer.from_circuit(circuit, encoding.parameters, None, ["ZIIIX", "YIIII"], seed=0)
 
 
-@pytest.fixture(params=["small", "wide", "own", "adjoint"])
+@pytest.fixture(params=["small", "wide", "own", "cut", "adjoint"])
 def layer(request, monkeypatch):
     if request.param == "adjoint":
         monkeypatch.setattr(evolution, "_MEMO_LIMIT", 0)
@@ -36,7 +36,8 @@ def layer(request, monkeypatch):
     return {
         "small": lambda: QuantumLayer(seed=0),
         "wide": lambda: QuantumLayer(6, 3, 2, seed=0),
-        "own": own_circuit,
+        "own": partial(own_circuit, zz_feature_map),
+        "cut": partial(own_circuit, z_feature_map),
     }[request.param]()
 
 

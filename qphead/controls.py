@@ -1,6 +1,7 @@
 """Control heads: `QPHead` with one thing taken from its circuit, to test what that thing adds.
 
-Each keeps the projection, the tanh and the readout, which hold nearly all of a head's parameters.
+Each keeps the projection, the tanh, the gain and the readout. Two of those hold nearly all of a
+head's parameters, and without the gain a control would lose for the size of its outputs alone.
 """
 
 import math
@@ -56,15 +57,22 @@ class _UnentangledLayer(QuantumLayer):
 
 
 class _ClassicalHead(nn.Module):
-    """logits = readout(mix(tanh(projection(x)))), where `mix` stands in for the circuits."""
+    """logits = readout(gain · mix(tanh(projection(x)))), where `mix` stands in for the circuits."""
 
     def __init__(
-        self, in_features: int, num_classes: int, num_heads: int, inputs: int, outputs: int
+        self,
+        in_features: int,
+        num_classes: int,
+        num_heads: int,
+        inputs: int,
+        outputs: int,
+        gain: float,
     ) -> None:
         super().__init__()
         self.in_features = whole_number("in_features", in_features)
         self.num_classes = whole_number("num_classes", num_classes)
         self.num_heads = whole_number("num_heads", num_heads)
+        self.gain = gain
         self.projection = nn.Linear(self.in_features, self.num_heads * inputs)
         self.readout = nn.Linear(self.num_heads * outputs, self.num_classes)
 
@@ -75,7 +83,7 @@ class _ClassicalHead(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         check_width(x, self.in_features)
         features = self.projection(x.reshape(-1, self.in_features)).tanh()
-        mixed = self.mix(features.unflatten(1, (self.num_heads, -1)).transpose(0, 1))
+        mixed = self.gain * self.mix(features.unflatten(1, (self.num_heads, -1)).transpose(0, 1))
         return self.readout(mixed.transpose(0, 1).flatten(1)).view(*x.shape[:-1], self.num_classes)
 
 
@@ -100,10 +108,12 @@ class BottleneckHead(_ClassicalHead):
         encoding: str = "amplitude",
         ansatz: str = "sel",
         observables: str = "z",
+        gain: float | None = None,
     ) -> None:
         circuit = HeadCircuit.from_template(num_qubits, num_layers, encoding, ansatz, observables)
         inputs, outputs = circuit.num_features, len(circuit.observables)
-        super().__init__(in_features, num_classes, num_heads, inputs, outputs)
+        gain = _gain(gain, num_qubits)
+        super().__init__(in_features, num_classes, num_heads, inputs, outputs, gain)
         count = len(circuit.weight_params)
         self.weight = nn.Parameter(torch.randn(num_heads * count))
         places = torch.rand(num_heads, inputs * outputs).argsort() % count
@@ -119,7 +129,7 @@ class BottleneckHead(_ClassicalHead):
 class TwinHead(_ClassicalHead):
     """The classical twin of an amplitude-encoded `QPHead`: normalise, orthogonal map, square.
 
-    Each circuit becomes gain · S (Q x / ‖x‖)², where S holds the observables' signs. Q is
+    Each circuit becomes S (Q x / ‖x‖)², where S holds the observables' signs. Q is
     (I + A)⁻¹ (I − A) for a learned skew-symmetric A, so it has 2ⁿ (2ⁿ − 1) / 2 parameters.
     """
 
@@ -140,8 +150,8 @@ class TwinHead(_ClassicalHead):
         bits = torch.arange(width)[:, None] >> torch.arange(num_qubits) & 1
         (group,) = Observables(str(observables), num_qubits).groups
         masks = torch.tensor(group.masks) >> torch.arange(num_qubits)[:, None] & 1
-        super().__init__(in_features, num_classes, num_heads, width, masks.shape[1])
-        self.gain = math.sqrt(width + 1) if gain is None else gain
+        gain = _gain(gain, num_qubits)
+        super().__init__(in_features, num_classes, num_heads, width, masks.shape[1], gain)
         count = num_heads * width * (width - 1) // 2
         self.weight = nn.Parameter(torch.randn(count) / math.sqrt(width))
         self.register_buffer("signs", 1 - 2 * (bits.flip(1).float() @ masks.float() % 2))
@@ -158,4 +168,9 @@ class TwinHead(_ClassicalHead):
 
     def mix(self, features: Tensor) -> Tensor:
         states = nn.functional.normalize(features, dim=-1, eps=1e-6) @ self.rotations().mT
-        return states.square() @ (self.gain * self.signs)
+        return states.square() @ self.signs
+
+
+def _gain(given: float | None, num_qubits: int) -> float:
+    """Return `QPHead`'s gain."""
+    return math.sqrt(2**num_qubits + 1) if given is None else given

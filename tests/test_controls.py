@@ -35,6 +35,18 @@ def test_a_control_learns_xor_and_keeps_any_leading_shape(kind):
     assert_close(fresh(x), head(x))
 
 
+@pytest.mark.parametrize("kind", CONTROLS)
+@pytest.mark.parametrize("num_qubits", [3, 4, 5])
+def test_a_control_gives_the_readout_features_as_large_as_the_circuit_does(kind, num_qubits):
+    torch.manual_seed(0)
+    x, sizes = torch.randn(256, 32), []
+    for each in (QPHead, kind):
+        head = each(32, 2, num_qubits=num_qubits, observables="parities")
+        head.readout.register_forward_pre_hook(lambda _, given: sizes.append(given[0].std()))
+        head(x)
+    assert 0.6 < sizes[1] / sizes[0] < 2.5
+
+
 def test_the_frozen_circuit_starts_as_the_trained_one_and_gets_no_gradient():
     head, x = FrozenCircuitHead(5, 3, seed=1), torch.randn(7, 5)
     assert_close(head(x), QPHead(5, 3, seed=1)(x))

@@ -1,26 +1,23 @@
 """One run's settings, put together from defaults, a preset, a TOML file and overrides."""
 
-import difflib
-import json
-import tomllib
-from collections.abc import Iterator, Mapping
-from functools import reduce
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from qphead.experiments.calibration import CalibrationConfig
 from qphead.experiments.heads import HeadConfig, QuantumHeadConfig
 from qphead.experiments.history import Goal
 from qphead.experiments.models import CFENConfig, ModelConfig
-from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS, Settings
+from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS
 from qphead.experiments.section import Section
+from qphead.experiments.settings import Schema, Settings, flatten, read_toml
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.graphs import MAX_BOXES
 from sgg_backbone.training import Recipe
 
-_DEFAULT_NAMES = {"model": {"name": "cfen"}, "head": {"name": "quantum"}}
+__all__ = ["SCHEMA", "Config", "configure", "flatten"]
 
 
 class Config(Section):
@@ -59,16 +56,22 @@ class Config(Section):
     calibration: CalibrationConfig = CalibrationConfig()
     training: Recipe = Recipe()
 
+    @field_validator("backend", mode="before")
+    @classmethod
+    def _lower_case(cls, name: Any) -> Any:
+        return name.lower() if isinstance(name, str) else name
+
     @field_validator("features", "detector", mode="before")
     @classmethod
     def _one_spelling(cls, name: Any, info: ValidationInfo) -> Any:
         if not isinstance(name, str | Path):
             return name
-        if str(name).strip().lower() == "none":
-            return None
         if info.field_name == "detector" and info.data.get("task", "sgdet") != "sgdet":
             raise ValueError("is for SGDet. Add --task sgdet, or leave it out.")
         return str(NetworkName.parse(name))
+
+
+SCHEMA = Schema(Config)
 
 
 def configure(
@@ -88,57 +91,23 @@ def configure(
         preset: A name in `PRESETS`, in any letter case.
         base: What to start from, in place of the defaults.
     """
-    below = [base.model_dump() if base else _DEFAULT_NAMES, _preset(preset) if preset else {}]
-    # Joined first, so that a file's section with no name is for the kind that an option names.
-    own = _overlay(_nest(read_toml(Path(file))) if file else {}, _nest(overrides or {}))
+    start = base.model_dump() if base else {"model": "cfen", "head": "quantum"}
+    below, written = (
+        [start, _preset(preset) if preset else {}],
+        read_toml(Path(file)) if file else {},
+    )
     try:
-        model = Config.model_validate(reduce(_overlay, [*below, own])).model.name
+        # Joined first, so that a file's section with no name is for the kind that an option names.
+        own = SCHEMA.combine(written, overrides or {})
+        model = SCHEMA.validate(SCHEMA.combine(*below, own)).model.name
         defaults = {} if base else MODEL_DEFAULTS.get(model, {})
         if paper and model not in PAPER_SETTINGS:
             raise ValueError(f"There are no paper settings for the {model} model.")
-        layers = [defaults, *below, PAPER_SETTINGS[model] if paper else {}, own]
-        return Config.model_validate(reduce(_overlay, layers))
-    except ValidationError as error:
+        papers = PAPER_SETTINGS[model] if paper else {}
+        return SCHEMA.validate(SCHEMA.combine(defaults, *below, papers, own))
+    except ValueError as error:
         source = f" (from {file} and the options)" if file else ""
-        raise ValueError(f"Bad settings{source}: {_explain(error)}") from None
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield nested settings as dotted keys with their values."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def _nest(settings: Mapping[str, Any]) -> Settings:
-    """Undo `flatten`. ``head = "mlp"`` is short for ``head.name = "mlp"``."""
-    nested: Settings = {}
-    for key, value in flatten(settings):
-        for part in reversed([key, "name"] if key in _DEFAULT_NAMES else key.split(".")):
-            value = {part: value}
-        nested = _merge(nested, value)
-    return nested
-
-
-def _overlay(old: Settings, new: Settings) -> Settings:
-    """Put one source over another. A length in steps also replaces an earlier one in epochs."""
-    training = new.get("training")
-    if isinstance(training, dict) and training.get("steps") is not None:
-        new = new | {"training": {"epochs": None} | training}
-    return _merge(old, new)
-
-
-def _merge(old: Settings, new: Settings) -> Settings:
-    # One kind of head or model does not understand another's settings.
-    if "name" in old and new.get("name", old["name"]) != old["name"]:
-        return new
-    merged = old | new
-    for key in old.keys() & new.keys():
-        if isinstance(old[key], dict) and isinstance(new[key], dict):
-            merged[key] = _merge(old[key], new[key])
-    return merged
+        raise ValueError(f"Bad settings{source}: {error}") from None
 
 
 def _preset(name: str) -> Settings:
@@ -146,39 +115,3 @@ def _preset(name: str) -> Settings:
         if known.casefold() == name.strip().casefold():
             return settings
     raise ValueError(f"There is no preset {name!r}. Choose one of {', '.join(PRESETS)}.")
-
-
-def read_toml(path: Path) -> Settings:
-    """Return the content of a TOML file in UTF-8, -16 or -32."""
-    content = path.read_bytes()
-    try:
-        return tomllib.loads(content.decode(json.detect_encoding(content)))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
-
-
-def _explain(error: ValidationError) -> str:
-    """Name each bad key once, as the user would write it, with the nearest known one."""
-    known = list(dict(flatten(Config().model_dump())))
-    for section, kinds in (("model", ModelConfig), ("head", HeadConfig)):
-        known += [f"{section}.{key}" for kind in get_args(kinds) for key in kind.model_fields]
-    problems: dict[str, str] = {}
-    for problem in error.errors():
-        path = list(map(str, problem["loc"]))
-        # Pydantic puts the member of a union that it tried second in the path.
-        member = path.pop(1) if len(path) > 1 and path[0] in (*_DEFAULT_NAMES, "balance") else ""
-        key = ".".join(path)
-        if problem["type"] == "union_tag_invalid":
-            text = "is {tag!r}, but must be one of {expected_tags}.".format(**problem["ctx"])
-        elif problem["type"] == "value_error":
-            text = str(problem["ctx"]["error"])
-        elif problem["type"] != "extra_forbidden":
-            text = f"is {problem['input']!r}: {problem['msg']}."
-        elif key in known:
-            text = f"is not a setting of the {member} {path[0]}."
-        else:
-            by_name = {full.rpartition(".")[2]: full for full in known}
-            near = difflib.get_close_matches(path[-1], by_name, n=1)
-            text = "is not a setting." + (f" Did you mean {by_name[near[0]]}?" if near else "")
-        problems.setdefault(key, f"{key} {text}")
-    return " ".join(problems.values())

@@ -1,6 +1,11 @@
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from qphead.experiments import PRESETS, Config, configure
+from qphead.experiments.config import SCHEMA, flatten
 from qphead.experiments.trained import build_backbone
 from sgg_backbone.statistics import TrainingStatistics
 
@@ -81,6 +86,8 @@ def test_a_stored_configuration_reads_back(preset):
         ({"training.learning_rate": "nan"}, "training.learning_rate is 'nan'"),
         ({"balance": -1}, "balance is -1"),
         ({"training": 3}, "training is 3"),
+        ({"training.epochs": True}, "training.epochs is 'true'"),
+        ({"head": "mlp", "Head.name": "twin"}, "head.name is given twice"),
     ],
 )
 def test_bad_settings_are_named(settings, message):
@@ -103,3 +110,79 @@ def test_the_later_length_wins_in_steps_or_in_epochs():
     training = configure({"training.steps": 9}, paper=True).training
     assert (training.epochs, training.steps) == (None, 9)
     assert configure({"model": "tcar", "training.epochs": 9}, paper=True).training.epochs == 9
+
+
+@pytest.mark.parametrize("control", ["frozen", "unentangled", "bottleneck", "twin"])
+@pytest.mark.parametrize("source", [{"preset": "Q4b"}, {"base": configure(preset="Q4b")}])
+def test_a_control_has_the_widths_of_the_circuit_that_it_replaces(control, source):
+    head = configure({"head": control}, **source).head.model_dump()
+    circuit = configure(preset="Q4b").head.model_dump()
+    assert head["num_qubits"] == 8
+    assert head.items() <= (circuit | {"name": control}).items()
+
+
+def test_none_takes_a_setting_back_unless_it_is_a_choice():
+    base = configure({"model": "tcar", "head.gain": 2})
+    config = configure({"head.gain": "None", "model.spatial": "None"}, base=base)
+    assert (config.head.gain, config.model.spatial) == (None, "none")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('features = "é"'.encode("cp1252"), "Save it as UTF-8"),
+        ("task = “sgcls”".encode(), "not valid TOML.*line 1"),
+        (b"a = " + b"[" * 5000, "not valid TOML"),
+    ],
+    ids=["ansi", "quotes", "deep"],
+)
+def test_a_file_that_is_no_toml_is_named(tmp_path, content, message):
+    (tmp_path / "mine.toml").write_bytes(content)
+    with pytest.raises(ValueError, match=f"mine.toml.*{message}"):
+        configure(file=tmp_path / "mine.toml")
+
+
+@given(
+    st.randoms(use_true_random=True),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]),
+)
+def test_a_file_gives_the_same_settings_however_it_was_typed(tmp_path_factory, random, encoding):
+    def typed(text):
+        spell = random.choice([str, str.upper, str.title])
+        return json.dumps(" " * random.randint(0, 1) + spell(text) + " " * random.randint(0, 1))
+
+    clean = configure({"model": "tcar", "task": "sgcls", "head": "twin", "select_by": "zR"})
+    lines = [
+        ".".join(typed(part.replace("_", random.choice("_-"))) for part in key.split("."))
+        + f" = {typed(value) if isinstance(value, str) else json.dumps(value)}  # 注释"
+        for key, value in flatten(clean.model_dump(exclude_none=True))
+    ]
+    file = tmp_path_factory.getbasetemp() / "typed.toml"
+    file.write_bytes(random.choice(["\n", "\r\n"]).join(lines).encode(encoding))
+    assert configure(file=file) == clean
+
+
+KEYS = st.sampled_from([*SCHEMA.options, "head", "model", "training", "head.name.x", ""])
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=5)
+    | st.sampled_from(["mlp", "twin", "tcar", "frequency", "auto"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=2,
+)
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(KEYS, VALUES, max_size=2), st.sampled_from([None, "Q3"]))
+def test_any_settings_give_a_configuration_that_reads_back_or_our_message(given, preset):
+    try:
+        found = configure(given, preset=preset)
+    except ValueError as error:
+        found = str(error)
+    if isinstance(found, str):
+        assert found.startswith("Bad settings: ")
+    else:
+        assert Config.model_validate_json(found.model_dump_json()) == found

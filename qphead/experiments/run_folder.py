@@ -1,25 +1,29 @@
 """A run on disk. docs/scene-graphs.md describes the files; none of them is a pickle."""
 
-import json
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from qphead.experiments.config import Config
 from qphead.experiments.history import History
+from qphead.experiments.storage import (
+    naming_damage,
+    read_parsed,
+    read_tensors,
+    require_version,
+    sole_writer,
+    write_tensors,
+)
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.errors import DataError
 from sgg_backbone.features.labeller import Labeller
-from sgg_backbone.files import atomic_write, read_json
+from sgg_backbone.files import write_json
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
 
@@ -66,7 +70,7 @@ class RunFolder:
 
     def writing(self) -> AbstractContextManager[None]:
         """Be the folder's one writer."""
-        return sole_writer(self.path, "training")
+        return sole_writer(self.path, "training", [self.checkpoints.name])
 
     def write_run(self, config: Config, fingerprint: str) -> None:
         """Claim the folder for a run with these settings on the data with this fingerprint."""
@@ -98,7 +102,7 @@ class RunFolder:
         write_json(self.history_file, history.model_dump(), indent=2)
 
     def config(self) -> Config:
-        """Return the run's settings."""
+        """Return the run's settings. All are stored, so no later default changes them."""
         return self._read_run(lambda content: Config.model_validate(content["config"]))
 
     def fingerprint(self) -> str:
@@ -107,26 +111,22 @@ class RunFolder:
 
     def vocabulary(self) -> Vocabulary:
         """Return the names of the run's classes and predicates."""
-        return _read(self.vocabulary_file, lambda content: Vocabulary(**content))
+        return read_parsed(self.vocabulary_file, lambda content: Vocabulary(**content))
 
     def statistics(self) -> TrainingStatistics:
         """Return the counts of the run's training split."""
-        return _read(self.statistics_file, lambda content: TrainingStatistics(**content))
+        return read_parsed(self.statistics_file, lambda content: TrainingStatistics(**content))
 
     def plausible(self) -> Tensor:
         """Return the packed mask of plausible triplets."""
-        if not self.plausible_file.exists():
-            raise DataError(f"{self.plausible_file} is missing. Copy the run again.")
         tensors, _ = read_tensors(self.plausible_file)
-        with _damage(self.plausible_file):
+        with naming_damage(self.plausible_file):
             return tensors["plausible"]
 
     def labeller(self) -> Labeller:
         """Return the network that labels boxes, ready to use."""
-        if not self.labeller_file.exists():
-            raise DataError(f"{self.labeller_file} is missing. Copy the run again.")
         (weights, notes), vocabulary = read_tensors(self.labeller_file), self.vocabulary()
-        with _damage(self.labeller_file), seeded(0):
+        with naming_damage(self.labeller_file), seeded(0):
             labeller = Labeller(vocabulary, notes["visual_features"], notes["detector_classes"])
             labeller.load_state_dict(weights)
         return labeller.eval()
@@ -134,14 +134,14 @@ class RunFolder:
     def weights(self, file: Path) -> tuple[dict[str, Tensor], float, int]:
         """Return a checkpoint's weights, balance and step."""
         weights, notes = read_tensors(file)
-        with _damage(file):
+        with naming_damage(file):
             if not 0 <= notes["balance"] <= 1:
                 raise ValueError(f"its balance is {notes['balance']}")
             return weights, notes["balance"], operator.index(notes["step"])
 
     def history(self) -> History:
         """Return the validations so far."""
-        return _read(self.history_file, History.model_validate)
+        return read_parsed(self.history_file, History.model_validate)
 
     def _read_run(self, parse: Callable[[Any], T]) -> T:
         if not self.started:
@@ -149,58 +149,5 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no {self.run_file.name}. Give the folder "
                 "that `qphead train --out` wrote."
             )
-        found = _read(self.run_file, lambda content: content["format_version"])
-        if found != FORMAT_VERSION:
-            raise DataError(
-                f"{self.run_file} has format version {found!r}, but this qphead reads version "
-                f"{FORMAT_VERSION}. Upgrade qphead."
-            )
-        return _read(self.run_file, parse)
-
-
-@contextmanager
-def sole_writer(folder: Path, activity: str) -> Iterator[None]:
-    """Make a folder and lock it. The system frees the lock if the process dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BlockingIOError(
-            f"Another process is {activity} in {folder}. Wait for it, or use another folder."
-        ) from None
-    with lock:
-        yield
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any) -> None:
-    """Store tensors with JSON ``notes`` in one file, so that the two cannot fall out of step."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(save(plain, {"qphead": json.dumps(notes)}))
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """Return the tensors and notes that `write_tensors` stored."""
-    with _damage(path), safe_open(path, "pt") as file:
-        return file.get_tensors(), json.loads(file.metadata()["qphead"])
-
-
-def write_json(path: Path, content: Any, indent: int | None = None) -> None:
-    """Store strict JSON."""
-    with atomic_write(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
-
-
-def _read(path: Path, parse: Callable[[Any], T]) -> T:
-    content = read_json(path)
-    with _damage(path):
-        return parse(content)
-
-
-@contextmanager
-def _damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, KeyError, RuntimeError, SafetensorError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise DataError(f"{path} is damaged or cut off: {cause}. Copy the run again.") from None
+        require_version(self.run_file, FORMAT_VERSION)
+        return read_parsed(self.run_file, parse)

@@ -52,6 +52,8 @@ def _about(report: StudyReport) -> Iterator[Block]:
         f"{', '.join(map(str, study.seeds))}. Metrics are percentages: the mean over seeds, ± the "
         "standard deviation where there are several. Checkpoints and settings were chosen on "
         "validation images."
+        + " These are the same images, so the figures are optimistic."
+        * (report.split == "val")
     )
     yield (
         "A metric follows the standard protocol, which ranks all pairs of boxes, unless its name "
@@ -103,7 +105,7 @@ def _tuning(rows: Sequence[Row]) -> Iterator[Block]:
         if len(row.tuning) > 1:
             text = [score.text() if score else "failed" for score in row.tuning]
             text[row.chosen] += " (chosen)"
-            headings = [describe(candidate.settings) for candidate in row.arm.candidates]
+            headings = [printable(describe(each.settings)) for each in row.arm.candidates]
             items.append((row.name, dict(zip(headings, text, strict=True))))
     if items:
         yield (

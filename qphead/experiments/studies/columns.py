@@ -1,11 +1,11 @@
 """The columns that a study's table can name: metrics, settings, costs and circuit diagnostics."""
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 
 from qphead.diagnostics.results import Table
-from qphead.experiments.config import Config, flatten
+from qphead.experiments.config import SCHEMA
+from qphead.experiments.settings import flatten, suggestion
 from qphead.experiments.studies.plan import value_text
 from qphead.experiments.studies.results import Row
 
@@ -36,16 +36,14 @@ def as_metric(column: str) -> tuple[str, str] | None:
     return match and ("annotated-pairs" if match[1] else "standard", match[2])
 
 
-def check_columns(columns: Iterable[str], configs: Iterable[Config]) -> None:
+def check_columns(columns: Iterable[str]) -> None:
     """Refuse a column that no row could fill."""
-    settings = {key for config in (Config(), *configs) for key, _ in flatten(config.model_dump())}
-    known = [*COSTS, *ANSATZ, *CIRCUIT_COSTS, *_OTHERS, *sorted(settings)]
+    known = [*COSTS, *ANSATZ, *CIRCUIT_COSTS, *_OTHERS, *SCHEMA.options]
     for column in columns:
         if column not in known and not as_metric(column):
-            near = difflib.get_close_matches(column, known, n=1)
             raise ValueError(
                 f"A table has the unknown column {column!r}. Give a metric such as 'mR@100' or "
-                f"'pairs mR@100', a setting, or a cost such as {(near or known)[0]!r}."
+                f"'pairs mR@100', a setting, or a cost such as 'Steps'.{suggestion(column, known)}"
             )
 
 
@@ -58,11 +56,21 @@ def table_of(
     return Table.down(title, "", [(name, {c: text[c] for c in used}) for name, text in items])
 
 
+def _settings(row: Row) -> dict[str, object]:
+    """Return the settings behind a row's figures: those of inference win over the run's."""
+    config = row.first.config
+    unused = {"head"} if config.model.name == "frequency" else set()
+    inference = row.arm.inference.model_dump()
+    inference["calibration.bonus"] = inference.pop("bonus")
+    given = {key: value for key, value in inference.items() if value is not None}
+    return dict(flatten(config.model_dump(exclude=unused))) | given
+
+
 def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:
     costs = row.costs()
     tuned = row.arm.candidates[row.chosen].settings
     share = costs["quantum_parameters"].mean / max(costs["model_parameters"].mean, 1)
-    text = {key: value_text(value) for key, value in flatten(row.first.config.model_dump())}
+    text = {key: value_text(value) for key, value in _settings(row).items() if value is not None}
     # The gradient variance's name goes on to give its observable.
     text |= {key.partition(", ⟨")[0]: value for key, value in row.circuit.items()}
     text |= {

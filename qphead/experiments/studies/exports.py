@@ -6,55 +6,31 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pylatexenc.latexencode import unicode_to_latex
-
 from qphead.diagnostics.results import Table, printable
 from qphead.experiments.page import write_page
-from qphead.experiments.run_folder import write_json
 from qphead.experiments.studies.chapters import chapters_of
+from qphead.experiments.studies.latex import as_latex
 from qphead.experiments.studies.report import StudyReport
-from sgg_backbone.files import atomic_write
+from sgg_backbone.files import atomic_write, write_json
 from sgg_backbone.metrics import PROTOCOLS
 
 Record = Mapping[str, Any]
+
+_DIFFERENCE = ("row", "baseline", "protocol", "metric", "difference", "low", "high", "clear")
 
 
 def write_report(report: StudyReport) -> None:
     """Write each of `qphead.experiments.studies.folder.REPORT_FILES`."""
     folder, chapters = report.folder, chapters_of(report)
     write_json(folder / "results.json", report.to_dict(), indent=1)
-    differences = [asdict(each) for each in report.differences]
     _write_csv(folder / "runs.csv", list(_runs(report)))
     _write_csv(folder / "summary.csv", list(_summary(report)))
-    _write_csv(folder / "differences.csv", [d | {"by_seed": None} for d in differences])
+    _write_csv(folder / "differences.csv", list(map(asdict, report.differences)), _DIFFERENCE)
     _write_csv(folder / "predicates.csv", list(_predicates(report)))
     tables = [block for each in chapters for block in each.blocks if isinstance(block, Table)]
     with atomic_write(folder / "tables.tex") as temporary:
-        preface = "% Needs \\usepackage{booktabs} and \\usepackage[T1]{fontenc}.\n\n"
-        temporary.write_text(preface + "\n".join(map(as_latex, tables)), encoding="utf-8")
+        temporary.write_text(as_latex(tables), encoding="utf-8")
     write_page(folder / "report.html", printable(report.study.title), chapters)
-
-
-def as_latex(table: Table) -> str:
-    """Return a table environment with booktabs rules."""
-
-    def escaped(text: str) -> str:
-        return unicode_to_latex(text, unknown_char_warning=False)
-
-    def line(cells: Sequence[str]) -> str:
-        # Without the braces, a leading [ or * would be an argument of the \\ before it.
-        return " & ".join([f"{{{escaped(cells[0])}}}", *map(escaped, cells[1:])]) + r" \\"
-
-    lines = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{escaped(table.title)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
-        *(r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def _runs(report: StudyReport) -> Iterator[Record]:
@@ -83,8 +59,8 @@ def _predicates(report: StudyReport) -> Iterator[Record]:
             yield {"row": row.name} | names | {"metric": "R@100"} | asdict(spread)
 
 
-def _write_csv(path: Path, records: Sequence[Record]) -> None:
-    columns = dict.fromkeys(k for each in records for k, value in each.items() if value is not None)
+def _write_csv(path: Path, records: Sequence[Record], columns: Sequence[str] = ()) -> None:
+    columns = columns or list(dict.fromkeys(key for each in records for key in each))
     with atomic_write(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(columns)

@@ -2,22 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from qphead.experiments.config import Config
-from qphead.experiments.run_folder import RunFolder, sole_writer, write_json
+from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.storage import read_parsed, require_version, sole_writer
 from qphead.experiments.studies.plan import Run
 from sgg_backbone.errors import DataError
-from sgg_backbone.files import read_json
+from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.files import write_json
 
 FORMAT_VERSION = 1
 REPORT_FILES = (
     *("report.html", "results.json", "tables.tex"),
     *("runs.csv", "summary.csv", "differences.csv", "predicates.csv"),
 )
+_INNER = ("measurements", "runs", "runs/*", "runs/*/measurements")
+_OTHER_FOLDER = "Choose another folder."
 
 
 class StudyFolder:
@@ -46,26 +50,28 @@ class StudyFolder:
         parent = self.measurements if run is None else self.run(run).path / "measurements"
         return (parent / name).with_stem(f"{Path(name).stem}-{digest}")
 
-    def existing_runs(self) -> dict[str, Config]:
-        """Return the settings of each run that has been started."""
-        files = sorted(self.runs.glob("*/run.json"))
-        return {file.parent.name: RunFolder(file.parent).config() for file in files}
+    def contents(self, fingerprint: str) -> tuple[dict[str, Config], dict[str, str]]:
+        """Return the settings of each run on this training data, and why any other is of no use."""
+        runs, unusable = {}, {}
+        for path in sorted({file.parent for file in self.runs.glob("*/[!.]*")}):
+            try:
+                if (run := RunFolder(path)).fingerprint() == fingerprint:
+                    runs[path.name] = run.config()
+                else:
+                    unusable[path.name] = "It was trained on other data."
+            except DataError as error:
+                unusable[path.name] = str(error)
+        return runs, unusable
 
     def require_fit(self, fingerprint: str, source: str) -> None:
         """Refuse a folder that holds other files under a study's names, or other data's study."""
         if not self.study_file.exists():
             for file in (self.runs, self.measurements, *(self.path / f for f in REPORT_FILES)):
                 if file.exists():
-                    raise FileExistsError(f"A study would write to {file}. Choose another folder.")
+                    raise FileExistsError(f"A study would write to {file}. {_OTHER_FOLDER}")
             return
-        content = read_json(self.study_file)
-        found = content.get("format_version") if isinstance(content, dict) else None
-        if found != FORMAT_VERSION:
-            raise DataError(
-                f"{self.study_file} has format version {found!r}, but this qphead reads version "
-                f"{FORMAT_VERSION}. Upgrade qphead, or choose another folder."
-            )
-        if content.get("data_fingerprint") != fingerprint:
+        require_version(self.study_file, FORMAT_VERSION, _OTHER_FOLDER)
+        if self._stored()[0] != fingerprint:
             raise ValueError(
                 f"{source} is not the data that the study in {self.path} was started on. Go on "
                 "with that data, or choose another folder."
@@ -74,8 +80,55 @@ class StudyFolder:
     @contextmanager
     def writing(self, fingerprint: str, source: str) -> Iterator[None]:
         """Be the one writer of a study on the data with this fingerprint."""
-        with sole_writer(self.path, "running a study"):
+        with sole_writer(self.path, "running a study", _INNER):
             self.require_fit(fingerprint, source)
-            content = {"format_version": FORMAT_VERSION, "data_fingerprint": fingerprint}
-            write_json(self.study_file, content, indent=2)
+            if not self.study_file.exists():
+                self._store(fingerprint, {})
             yield
+
+    def pin_inputs(self, planned: Iterable[Config], existing: Iterable[Config]) -> None:
+        """Note the content of the files that runs name, and refuse one that a run saw otherwise.
+
+        Runs are found by their settings, and those hold only such a file's path.
+        """
+        fingerprint, pinned = self._stored()
+        now = {name: _digest(path) for name, path in self._inputs(planned).items() if path.exists()}
+        for name in now.keys() & self._inputs(existing).keys():
+            if pinned.get(name, now[name]) != now[name]:
+                raise ValueError(
+                    f"{name} has changed since runs in {self.path} used it. Put it back, give the "
+                    "new one another name, or choose another folder."
+                )
+        self._store(fingerprint, pinned | now)
+
+    def _inputs(self, configs: Iterable[Config]) -> dict[str, Path]:
+        """Return the settings that may be paths, but for the study's own backbones."""
+        paths = {}
+        for config in configs:
+            networks = config.features, config.detector, config.calibration.text_encoder
+            names = [NetworkName.parse(each).source for each in networks if each]
+            names += filter(None, [config.start_from, config.calibration.glove])
+            paths |= {name: Path(name).expanduser() for name in names}
+            if (name := config.frozen_backbone) and Path(name).name != name:
+                paths[name] = self.runs / Path(name).expanduser()
+        return paths
+
+    def _stored(self) -> tuple[str, dict[str, str]]:
+        return read_parsed(
+            self.study_file,
+            lambda content: (content["data_fingerprint"], dict(content.get("inputs", {}))),
+            _OTHER_FOLDER,
+        )
+
+    def _store(self, fingerprint: str, inputs: dict[str, str]) -> None:
+        content = {"format_version": FORMAT_VERSION, "data_fingerprint": fingerprint}
+        write_json(self.study_file, content | {"inputs": inputs}, indent=2)
+
+
+def _digest(path: Path) -> str:
+    """Hash a file, or the weights in a run's or a network's folder."""
+    digest = hashlib.sha256()
+    for file in [path] if path.is_file() else sorted(path.glob("*.safetensors")):
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()

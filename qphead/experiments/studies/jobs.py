@@ -14,20 +14,21 @@ from qphead.diagnostics.cost import gate_counts, parameter_counts, profile_forwa
 from qphead.experiments import training
 from qphead.experiments.config import Config
 from qphead.experiments.heads import QuantumHeadConfig
-from qphead.experiments.run_folder import RunFolder, write_json
-from qphead.experiments.studies.scores import KS, Scores
+from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.studies.plausibility import Triplets
+from qphead.experiments.studies.scores import CURVE_BALANCES, KS, Scores
 from qphead.experiments.studies.spec import Inference
 from qphead.experiments.studies.workers import Bench
 from qphead.experiments.trained import TrainedModel, load
 from qphead.head import QPHead
 from sgg_backbone.data import Scenes
+from sgg_backbone.files import write_json
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference import PAIRS_AT_ONCE, predict_logits
 from sgg_backbone.metrics import PROTOCOLS, Evaluator
 from sgg_backbone.scoring import measure, with_scores
 from sgg_backbone.training import seeded
-
-CURVE_BALANCES = (0.0, 0.3, 0.6, 0.85, 1.0)
+from sgg_backbone.triplets.plausibility import Method
 
 
 def train(run: Path, config: Config, bench: Bench) -> None:
@@ -40,8 +41,6 @@ def score(run: Path, inference: Inference, split: str, file: Path, bench: Bench)
     model = load(run, device=bench.device, bonus=inference.bonus)
     config, statistics = model.config, model.statistics
     task = inference.task or config.task
-    if task not in ("predcls", config.task):
-        raise ValueError(f"A {config.task} run cannot be scored as {task}. Set task = {task!r}.")
     observed = model.observe(bench.dataset, split)
     seen = observed.as_seen(None if task == "predcls" else model.labeller)
     balance = model.balance if inference.balance is None else inference.balance
@@ -136,3 +135,8 @@ def diagnose(config: Config, file: Path, bench: Bench) -> None:
         profile_forward(layer, inputs),
     )
     write_json(file, {key: text for each in results for key, text in each.summary().items()}, 2)
+
+
+def rank(lists: Triplets, method: Method, seed: int, file: Path, bench: Bench) -> None:
+    """Store how well a plausibility method ranks the unseen triplets."""
+    write_json(file, lists.rank(method, seed))

@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from typing import Any
 
-from qphead.experiments.config import Config, configure
+from qphead.experiments.config import SCHEMA, Config, configure
 from qphead.experiments.observing import completed
 from qphead.experiments.studies.spec import INFERENCE, Inference, Study, Variant
 from sgg_backbone.data import Dataset
@@ -54,6 +54,7 @@ class Plan:
         study: What to plan.
         dataset: Decides the default networks of SGCls and SGDet.
         existing: The runs already in the folder, by name. One that fits is used again.
+        taken: Further names that a new run must not get.
         overrides: Settings that win over all of the study's.
         paper: Use each model's settings from its paper in place of the study's schedule.
         only: The variants to keep; by default all.
@@ -64,14 +65,17 @@ class Plan:
         study: Study,
         dataset: Dataset,
         existing: Mapping[str, Config],
+        taken: Collection[str] = (),
+        *,
         overrides: Mapping[str, Any],
         paper: bool = False,
         only: Sequence[str] = (),
     ) -> None:
-        self.study, self._overrides, self._paper = study, overrides, paper
+        self.study, self._overrides, self._paper = study, SCHEMA.dotted(overrides), paper
         self._dataset = dataset
         self._names = {config.model_dump_json(): name for name, config in existing.items()}
-        self._taken = set(existing)
+        # A head knows its backbone by name, so a deleted one's name must not pass to another run.
+        self._taken = {*existing, *taken, *(each.frozen_backbone for each in existing.values())}
         self.runs: dict[str, Run] = {}
         chosen = {name: study.variant(name) for name in only or study.variants}
         size = len(study.seeds) * sum(
@@ -80,6 +84,7 @@ class Plan:
         )
         if size > MAX_RUNS:
             raise ValueError(f"A study may have {MAX_RUNS:,} runs, but this one has {size:,}.")
+        self._require_distinct(chosen)
         self.arms = [
             self._arm(name, variant, point)
             for name, variant in chosen.items()
@@ -87,6 +92,20 @@ class Plan:
         ]
         if len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("Two rows of the study have one name. Is a grid value given twice?")
+
+    def _require_distinct(self, variants: Mapping[str, Variant]) -> None:
+        """Refuse overrides that would put one variant's results under another's name."""
+        first: dict[str, str] = {}
+        for name, variant in variants.items():
+            own = self.study.variant_settings[name]
+            left = sorted(SCHEMA.combine(own, self._overrides).items())
+            other = first.setdefault(repr((left, variant.frozen_backbone)), name)
+            theirs = self.study.variant_settings[other]
+            if keys := [key for key in self._overrides if own.get(key) != theirs.get(key)]:
+                raise ValueError(
+                    f"{other!r} and {name!r} differ in {keys[0]} alone, so it cannot be set for "
+                    "all runs. Choose variants with --only, or change a copy of the study."
+                )
 
     def _grid(self, variant: Variant) -> Mapping[str, list[Any]]:
         return self.study.grid if variant.grid is None else variant.grid
@@ -102,25 +121,29 @@ class Plan:
                 )
                 for tuned in _points(self._tuning(variant))
             )
-            inference = Inference.of(self._settings(variant, point))
+            inference = Inference.of(self._settings(name, point))
+            for candidate in candidates:
+                inference.require_fit(candidate.runs[0].config)
             return Arm(name, describe(point), candidates, inference)
         except ValueError as error:
             raise ValueError(f"{_join(name, describe(point)) or 'The study'}: {error}") from None
 
-    def _settings(self, variant: Variant, varied: dict[str, Any]) -> dict[str, Any]:
-        if clash := varied.keys() & self._overrides.keys():
+    def _settings(self, name: str, varied: dict[str, Any]) -> dict[str, Any]:
+        if clash := SCHEMA.dotted(varied).keys() & self._overrides.keys():
             raise ValueError(f"the study varies {min(clash)}, so it cannot be set for all runs.")
         schedule = {} if self._paper else self.study.schedule
-        own = self.study.settings_of(variant)
-        return self.study.settings | schedule | own | varied | dict(self._overrides)
+        own = self.study.variant_settings[name]
+        return SCHEMA.combine(self.study.settings, schedule, own, varied, self._overrides)
 
     def _run(self, name: str, varied: dict[str, Any], seed: int) -> Run:
         variant = self.study.variant(name)
-        settings = _of_training(self._settings(variant, varied))
+        settings = _of_training(self._settings(name, varied))
         if "seed" in settings:
             raise ValueError("a study takes a list of seeds, such as seeds = [0, 1, 2], not seed.")
+        source = None
         if variant.frozen_backbone is not None:
-            settings["frozen_backbone"] = self._source(variant.frozen_backbone, varied, seed).name
+            source = self._source(variant.frozen_backbone, varied, seed)
+            settings["frozen_backbone"] = source.name
         preset, paper = settings.pop("preset", None), settings.pop("paper", self._paper)
         if not isinstance(paper, bool) or not isinstance(preset, str | None):
             raise ValueError(
@@ -128,6 +151,14 @@ class Plan:
             )
         config = configure(settings | {"seed": seed}, preset=preset, paper=paper)
         config = completed(config, self._dataset)
+        if source and (config.model, config.features) != (
+            source.config.model,
+            source.config.features,
+        ):
+            raise ValueError(
+                "its model and features must be those of its backbone, "
+                f"{variant.frozen_backbone!r}. Put them under [settings], or use like."
+            )
         key = config.model_dump_json()
         if key not in self._names:
             self._names[key] = self._free_name(_join(name, describe(_of_training(varied))), seed)

@@ -38,9 +38,8 @@ class Comparison:
             headings = {as_metric(column): column for column in columns}
             items: dict[str, dict[str, str]] = {}
             for each in self.differences:
-                items.setdefault(names[each.row], {})[headings[each.protocol, each.metric]] = str(
-                    each
-                )
+                cells = items.setdefault(names[each.row], {})
+                cells[headings[each.protocol, each.metric]] = str(each)
             title = f"{self.title}, minus {names.get(self.baseline.name, self.baseline.name)}"
             tables.append(Table.down(title, "", list(items.items())))
         return tables
@@ -152,13 +151,10 @@ class StudyReport:
 
     def tables(self) -> list[Table]:
         """Return the study's own tables with their differences, as text. Metrics are percent."""
-        return [table for each in self.comparisons for table in each.tables()] + [
-            *(
-                [plausibility_table(self.study.plausibility or "", self.plausibility)]
-                if self.plausibility
-                else []
-            )
-        ]
+        tables = [table for each in self.comparisons for table in each.tables()]
+        if self.plausibility and self.study.plausibility:
+            tables.append(plausibility_table(self.study.plausibility, self.plausibility))
+        return tables
 
     def _repr_html_(self) -> str:
         return "".join(table._repr_html_() for table in self.tables())

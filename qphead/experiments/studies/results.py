@@ -128,7 +128,10 @@ class Row:
     def resampled(self) -> dict[tuple[int, str], dict[str, np.ndarray]]:
         """Each metric on the same resamples of the images as in all rows, by seed and protocol."""
         return {
-            (seed, protocol): bootstrap(tallies, KS, protocol, RESAMPLES)
+            # Copies, because the views would keep every predicate's recalls in memory.
+            (seed, protocol): {
+                k: v.copy() for k, v in bootstrap(tallies, KS, protocol, RESAMPLES).items()
+            }
             for seed, outcome in self.outcomes.items()
             for protocol, tallies in outcome.scores.tallies.items()
         }

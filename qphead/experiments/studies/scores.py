@@ -1,6 +1,7 @@
 """What is kept of one run's predictions on a split: enough for any metric and any resample."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from qphead.experiments.run_folder import read_tensors, write_tensors
+from qphead.experiments.storage import naming_damage, read_tensors, write_tensors
 from sgg_backbone.metrics import PROTOCOLS
 from sgg_backbone.metrics.tallies import PREDICATES, metrics_of, recalls_of
 
 KS = (20, 50, 100)
+CURVE_BALANCES = (0.0, 0.3, 0.6, 0.85, 1.0)
+MEASURE_AGAIN = "Delete it, and the study measures it again."
 _PARTS = ("data", "indices", "indptr")
 
 
@@ -34,7 +37,14 @@ class Scores:
 
     def metrics(self, protocol: str) -> dict[str, float]:
         """Return what `sgg_backbone.Evaluator.compute` would."""
-        return {k: float(v) for k, v in metrics_of(self._total(protocol), KS, protocol).items()}
+        return self._metrics[protocol]
+
+    @cached_property
+    def _metrics(self) -> dict[str, dict[str, float]]:
+        arrays = {
+            protocol: metrics_of(self._total(protocol), KS, protocol) for protocol in PROTOCOLS
+        }
+        return {p: {name: float(value) for name, value in arrays[p].items()} for p in PROTOCOLS}
 
     def by_predicate(self) -> dict[int, float]:
         """Return the standard R@100 of each predicate that is annotated."""
@@ -57,7 +67,12 @@ class Scores:
     @classmethod
     def read(cls, path: Path) -> Self:
         """Return what `write` stored."""
-        tensors, notes = read_tensors(path)
-        shape = tuple(notes.pop("shape"))
-        arrays = {p: tuple(tensors[f"{p}/{part}"].numpy() for part in _PARTS) for p in PROTOCOLS}
-        return cls({p: sparse.csr_array(parts, shape) for p, parts in arrays.items()}, **notes)
+        tensors, notes = read_tensors(path, MEASURE_AGAIN)
+        with naming_damage(path, MEASURE_AGAIN):
+            tallies = {}
+            for protocol in PROTOCOLS:
+                parts = tuple(tensors[f"{protocol}/{part}"].numpy() for part in _PARTS)
+                tallies[protocol] = sparse.csr_array(parts, tuple(notes["shape"]))
+                # SciPy's compiled loops trust the indices, and would write wherever they point.
+                tallies[protocol].check_format(full_check=True)
+            return cls(tallies, notes["labels"], notes["trade_off"], notes["costs"])

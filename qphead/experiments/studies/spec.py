@@ -1,24 +1,33 @@
 """A study file: what to train, and which tables to make of it. docs/studies.md lists the keys."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from qphead.experiments.config import flatten, read_toml
+from qphead.experiments.config import SCHEMA, Config
 from qphead.experiments.section import Section
+from qphead.experiments.settings import flatten, read_toml, suggestion, tidy
 
 INFERENCE = "inference."
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 
 
 def _dotted(value: Any) -> Any:
-    return dict(flatten(value)) if isinstance(value, Mapping) else value
+    return tidy(flatten(value)) if isinstance(value, Mapping) else value
 
 
 Dotted = Annotated[dict[str, Any], BeforeValidator(_dotted)]
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_dotted)]
+
+
+class _Part(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _one_spelling(cls, content: Any) -> Any:
+        return tidy(content.items()) if isinstance(content, Mapping) else content
 
 
 class Inference(Section):
@@ -37,6 +46,8 @@ class Inference(Section):
     def of(cls, settings: Mapping[str, Any]) -> Self:
         """Return those of ``settings`` whose keys start with ``inference.``."""
         own = {k.removeprefix(INFERENCE): v for k, v in settings.items() if k.startswith(INFERENCE)}
+        if isinstance(own.get("task"), str):
+            own["task"] = own["task"].lower()
         try:
             return cls.model_validate(own)
         except ValidationError as error:
@@ -46,8 +57,17 @@ class Inference(Section):
                 f"{', '.join(cls.model_fields)}."
             ) from None
 
+    def require_fit(self, config: Config) -> None:
+        """Refuse, before any training, what a run with these settings cannot be scored with."""
+        if self.task not in (None, "predcls", config.task):
+            raise ValueError(
+                f"a {config.task} run cannot be scored as {self.task}. Set task = {self.task!r}."
+            )
+        if self.bonus is not None and not config.calibration.enabled:
+            raise ValueError(f"{INFERENCE}bonus needs a run with calibration.enabled = true.")
 
-class Variant(Section):
+
+class Variant(_Part):
     """One thing to compare. Every other key is a setting of its runs, ``preset`` or ``paper``.
 
     Attributes:
@@ -65,7 +85,7 @@ class Variant(Section):
     grid: Grid | None = None
 
 
-class TableSpec(Section):
+class TableSpec(_Part):
     """A table with a row for each variant.
 
     Attributes:
@@ -81,7 +101,7 @@ class TableSpec(Section):
     baseline: str | None = None
 
 
-class CurvesSpec(Section):
+class CurvesSpec(_Part):
     """Validation recall over the checkpoints of some variants, and each metric's peak."""
 
     title: str
@@ -89,7 +109,7 @@ class CurvesSpec(Section):
     variants: tuple[str, ...] = Field(min_length=1)
 
 
-class Study(Section):
+class Study(_Part):
     """Variants × grid × seeds.
 
     Attributes:
@@ -132,10 +152,14 @@ class Study(Section):
                 self.variant(each)
         return self
 
-    def settings_of(self, variant: Variant) -> dict[str, Any]:
-        """Return a variant's settings, with dotted keys, over those of the one that it is like."""
-        inherited = {} if variant.like is None else self.settings_of(self.variants[variant.like])
-        return inherited | dict(flatten(variant.model_extra or {}))
+    @cached_property
+    def variant_settings(self) -> dict[str, dict[str, Any]]:
+        """Each variant's settings, with dotted keys, over those of the one that it is like."""
+        settings: dict[str, dict[str, Any]] = {}
+        for name, variant in self.variants.items():
+            inherited = {} if variant.like is None else settings[variant.like]
+            settings[name] = SCHEMA.combine(inherited, variant.model_extra or {})
+        return settings
 
     def variant(self, name: str) -> Variant:
         """Return a variant, or say which ones there are."""
@@ -149,7 +173,7 @@ def read_study(study: str | Path | Mapping[str, Any], **changes: Any) -> Study:
     """Return a checked study from a built-in name, a TOML file or that file's content."""
     source = "The study"
     if isinstance(study, Mapping):
-        content = dict(study)
+        content = tidy(study.items())
     else:
         path = Path(study).expanduser()
         source = str(path if path.is_file() else study)
@@ -159,7 +183,7 @@ def read_study(study: str | Path | Mapping[str, Any], **changes: Any) -> Study:
                 f"{', '.join(BUILT_IN)}."
             )
         path = path if path.is_file() else BUILT_IN[source.strip().lower()]
-        content = {"title": path.stem} | read_toml(path)
+        content = {"title": path.stem} | tidy(read_toml(path).items())
     try:
         return Study.model_validate(content | changes)
     except ValidationError as error:
@@ -169,6 +193,7 @@ def read_study(study: str | Path | Mapping[str, Any], **changes: Any) -> Study:
 def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return f"{key} is not a key of a study. A run's settings go under [settings]."
+        near = suggestion(key, [*Study.model_fields, *TableSpec.model_fields])
+        return f"{key} is not a key of a study.{near or ' Settings go under [settings].'}"
     text = problem["msg"].removeprefix("Value error, ")
     return f"{key}: {text}." if key else f"{text}."

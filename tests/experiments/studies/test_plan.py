@@ -1,13 +1,15 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from qphead.experiments.studies import BUILT_IN
 from qphead.experiments.studies.columns import check_columns
 from qphead.experiments.studies.plan import Plan
-from qphead.experiments.studies.spec import read_study
+from qphead.experiments.studies.spec import Study, Variant, read_study
 
 
 def plan(dataset, study, existing=None, overrides=None, **options):
-    return Plan(read_study(study), dataset, existing or {}, overrides or {}, **options)
+    return Plan(read_study(study), dataset, existing or {}, overrides=overrides or {}, **options)
 
 
 @pytest.mark.parametrize("paper", [False, True])
@@ -15,7 +17,7 @@ def plan(dataset, study, existing=None, overrides=None, **options):
 def test_a_built_in_study_plans_with_known_columns(dataset, name, paper):
     planned = plan(dataset, name, paper=paper)
     configs = [run.config for run in planned.runs.values()]
-    check_columns([column for table in planned.study.tables for column in table.columns], configs)
+    check_columns([column for table in planned.study.tables for column in table.columns])
     assert {arm.variant for arm in planned.arms} == set(planned.study.variants)
     assert {config.seed for config in configs} == set(planned.study.seeds)
 
@@ -75,6 +77,13 @@ def test_a_file_reads_however_it_was_saved(tmp_path, encoding):
         ({"variants": {"a": {"inference.tau": 1}}}, "settings of inference are"),
         ({"tuning": {"inference.balance": [0]}}, "belong under grid"),
         ({"tables": [{"title": "t", "baseline": "b"}]}, "no variant 'b'"),
+        ({"tabels": []}, "Did you mean tables"),
+        ({"grid": {"inference.task": ["SGDet"]}}, "predcls run cannot be scored as sgdet"),
+        ({"grid": {"inference.bonus": [1]}}, "needs a run with calibration"),
+        (
+            {"variants": {"a": {"model.dropout": 0.1234}, "b": {"frozen_backbone": "a"}}},
+            "b: its model",
+        ),
         ("qpred", "no file and no built-in study"),
     ],
 )
@@ -83,6 +92,81 @@ def test_a_mistake_is_named(dataset, study, message):
         plan(dataset, study)
 
 
-def test_a_varied_setting_cannot_be_overridden(dataset):
-    with pytest.raises(ValueError, match="the study varies training"):
-        plan(dataset, "controls", overrides={"training.learning_rate": 1})
+@pytest.mark.parametrize(
+    ("study", "overrides", "message"),
+    [
+        (
+            {"tuning": {"training.learning_rate": [1]}},
+            {"training.learning_rate": 1},
+            "varies training",
+        ),
+        ({"grid": {"head": ["mlp", "twin"]}}, {"head.name": "linear"}, "varies head"),
+        ("controls", {"head": "mlp"}, "differ in head.name alone"),
+        ("qpredsgg", {"training.loss": "plain"}, "differ in training.loss alone"),
+    ],
+)
+def test_a_varied_setting_cannot_be_overridden(dataset, study, overrides, message):
+    with pytest.raises(ValueError, match=message):
+        plan(dataset, study, overrides=overrides)
+
+
+def configs(planned):
+    return [run.config for run in planned.runs.values()]
+
+
+def test_a_length_in_steps_replaces_the_studys_epochs(dataset):
+    planned = plan(dataset, "controls", overrides={"training.steps": 7})
+    assert {(c.training.epochs, c.training.steps) for c in configs(planned)} == {(None, 7)}
+
+
+def test_the_later_source_wins_however_its_keys_are_spelt(dataset):
+    variants = {
+        "a": {"Head": "Frozen", "head.num_qubits": 3, "head.num_layers": 5},
+        "b": {"Like ": "a", "head.name": "twin"},
+        "c": {"like": "b", "head": "mlp"},
+    }
+    study = {"Seeds": [0], "settings": {"head.name": "linear"}, "variants": variants}
+    a, b, c = (config.head for config in configs(plan(dataset, study)))
+    assert (a.name, a.num_layers, b.name, b.num_qubits, c.name) == ("frozen", 5, "twin", 3, "mlp")
+
+
+def test_a_head_is_not_reused_on_another_backbone_that_took_a_deleted_ones_name(dataset):
+    def study(width):
+        body = {"head": {"name": "mlp", "hidden_features": width}}
+        return {"seeds": [0], "variants": {"body": body, "top": {"frozen_backbone": "body"}}}
+
+    left = {"top-seed0": plan(dataset, study(8)).runs["top-seed0"].config}
+    assert "top-seed0" not in plan(dataset, study(9), left).runs
+
+
+KEYS = st.sampled_from(
+    [
+        *Study.model_fields,
+        *Variant.model_fields,
+        "a",
+        "head",
+        "preset",
+        "paper",
+        "balance",
+        "inference.task",
+    ]
+)
+CONTENT = st.recursive(
+    st.sampled_from(["a", "mlp", "Q3", "", "人", 0, 1, -1, 0.5, float("nan"), True]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+SETTINGS = st.dictionaries(KEYS, CONTENT, max_size=2)
+PARTS = {"variants": st.fixed_dictionaries({"a": SETTINGS}), "grid": SETTINGS, "settings": SETTINGS}
+
+
+@settings(max_examples=150)
+@given(
+    SETTINGS | st.sampled_from(list(PARTS)).flatmap(lambda k: st.fixed_dictionaries({k: PARTS[k]}))
+)
+def test_any_content_gives_a_plan_or_our_message(dataset, content):
+    try:
+        found = len(plan(dataset, content).runs)
+    except ValueError as error:
+        found = error
+    assert type(found) is ValueError or found > 0

@@ -32,7 +32,7 @@ def test_the_figures_of_a_known_ranking(folder, monkeypatch):
     [
         ("words.npz", "text", "must hold the arrays"),
         ("zeroshot2.csv", "", "needs one file named like zeroshot"),
-        ("Train_Counts.csv", "subject_idx,predicate_idx,object_idx\n1,1,1", "line 2: count"),
+        ("Train_Counts.csv", "subject_idx,predicate_idx,object_idx\n1,1,1", "a column count"),
     ],
 )
 def test_a_bad_folder_is_named(folder, name, content, message):

@@ -12,12 +12,13 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from scipy import stats
 from typer.testing import CliRunner
 
 import qphead
 from qphead.cli import app
 from qphead.experiments import RunFolder, evaluate, study
-from qphead.experiments.run_folder import sole_writer
+from qphead.experiments.storage import sole_writer
 from qphead.experiments.studies.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.folder import REPORT_FILES
 from qphead.experiments.studies.results import Difference, compare
@@ -118,6 +119,37 @@ def test_a_difference_is_paired_over_images(report):
     width = 2 * 1.96 * gaps.std() / len(gaps) ** 0.5
     assert found.high - found.low == pytest.approx(width, rel=0.15)
     assert str(Difference("", "", "", "", -1e-5, -0.0123, 0.02, (), True)) == "+0.0 [-1.2, +2.0] *"
+
+
+def test_an_interval_of_f_is_scipys_paired_percentile_interval(report):
+    rows = report.rows[2], report.rows[0]
+    # [image, seed, row of the tally, group], where group 0 is all predicates.
+    tallies = [
+        np.stack([o.scores.tallies["standard"].toarray() for o in row.outcomes.values()], axis=1)
+        for row in rows
+    ]
+    tallies = [each.reshape(len(each), 2, 7, -1) for each in tallies]
+
+    def f_score(whole, picks):
+        total = whole[picks].sum(0)
+        total = np.where(total[:, 6:] > 0, total, whole.sum(0))
+        recalls = total[:, 2] / np.maximum(total[:, 6], 1)
+        return stats.hmean([recalls[:, 0], recalls[:, 1:-1].mean(1)]).mean()
+
+    def gap(picks):
+        return f_score(tallies[0], picks) - f_score(tallies[1], picks)
+
+    images, found = np.arange(len(tallies[0])), compare(*rows, "standard", "F@100")
+    low, high = stats.bootstrap(
+        [images], gap, n_resamples=1000, method="percentile", rng=1
+    ).confidence_interval
+    assert found.difference == pytest.approx(gap(images))
+    assert (found.low, found.high) == pytest.approx((low, high), abs=0.08 * (high - low))
+
+
+def test_a_settings_column_shows_what_the_row_was_scored_with(report):
+    table = table_of("", report.rows[:2], ["balance", "training.steps"])
+    assert [row[1:] for row in table.rows] == [("auto",), ("0.25",)]
 
 
 def test_every_documented_column_is_filled_for_a_quantum_head(report):

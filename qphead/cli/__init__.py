@@ -6,6 +6,7 @@ import sys
 import typer
 
 from qphead.cli.commands import data, demo, diagnose, evaluate, hardware, predict, study, train
+from qphead.cli.output import harmless
 
 app = typer.Typer(
     help="Train, run and diagnose quantum heads for PyTorch models.",
@@ -24,4 +25,12 @@ def main() -> None:
     except (ValueError, OSError, MemoryError) as error:
         if os.environ.get("QPHEAD_DEBUG"):
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit(harmless(f"Error: {_message(error)}"))
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:  # Without "[Errno 2]" in front.
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    return str(error) or (
+        "There is not enough memory." if type(error) is MemoryError else repr(error)
+    )

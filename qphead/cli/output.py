@@ -7,12 +7,29 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
+
+from sgg_backbone.errors import printable
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-# Names come from users' files, so nothing is read as markup.
-out = Console(markup=False, highlight=False, emoji=False)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+def harmless(text: str) -> str:
+    """Spell out the codes that steer a terminal, but for line ends and tabs."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+class _Console(Console):
+    """Names come from users' files, so nothing is read as markup or as a terminal's code."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, stderr=stderr)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(harmless(text), **options)
+
+
+out, err = _Console(), _Console(stderr=True)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

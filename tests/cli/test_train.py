@@ -1,9 +1,10 @@
 import json
+import resource
 
 import pytest
 from typer.testing import CliRunner
 
-from qphead.cli import app
+from qphead.cli import app, main
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.training import Trainer
 
@@ -64,6 +65,32 @@ def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
     assert json.loads(paper.stdout).items() >= labels.items()
     table = qphead("evaluate", tmp_path, data, "--per-predicate").stdout
     assert all(word in table for word in ("standard protocol", "ng-mR", "wearing"))
+
+
+def test_a_full_disk_leaves_no_part_of_a_file_and_says_how_to_go_on(
+    data, tmp_path, monkeypatch, capsys
+):
+    arguments = list(map(str, ["train", data, "--out", tmp_path, *SMALL]))
+    monkeypatch.setattr("sys.argv", ["qphead", *arguments])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match=r"step-0+1\.safetensors could not be written"):
+            main()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"--out {tmp_path} --resume" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("*.safetensors"))
+    assert qphead(*arguments, "--resume").exit_code == 0
+
+
+def test_a_name_neither_steers_the_terminal_nor_is_markup(data, tmp_path, monkeypatch):
+    name = "[red]\x1b]0;x"
+    done = qphead("train", data, "--out", tmp_path / name, "--model", "Frequency")
+    assert r"[red]\x1b]0;x" in done.stdout
+    monkeypatch.setattr("sys.argv", ["qphead", "train", "x", "--out", "y", "--set", f"{name}=1"])
+    with pytest.raises(SystemExit, match=r"\[red\]\\x1b\]0;x is not a setting"):
+        main()
 
 
 def test_the_demo_can_be_run_twice(tmp_path, monkeypatch):

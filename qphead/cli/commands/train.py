@@ -18,6 +18,11 @@ def _setting(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Settings")
 
 
+def _absolute(path: Path | None) -> str | None:
+    """A run stores its paths, and may be resumed from another folder."""
+    return None if path is None else str(path.expanduser().resolve())
+
+
 @app.command()
 def train(
     data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
@@ -97,11 +102,11 @@ def train(
         "seed": seed,
         "balance": balance,
         "calibration.enabled": calibrate,
-        "calibration.glove": glove and str(glove),
+        "calibration.glove": _absolute(glove),
         "calibration.text_encoder": text_encoder,
         "backend": backend,
-        "start_from": start_from and str(start_from),
-        "frozen_backbone": frozen_backbone and str(frozen_backbone.expanduser().resolve()),
+        "start_from": _absolute(start_from),
+        "frozen_backbone": _absolute(frozen_backbone),
         "training.precision": precision,
         "training.epochs": epochs,
         "training.batch_size": batch_size,
@@ -132,11 +137,12 @@ def train(
                 observer=observer,
                 notify=partial(err.print, soft_wrap=True),
             )
-    except KeyboardInterrupt:
-        if folder.started and not distributed.launched():
+    except (KeyboardInterrupt, OSError) as error:
+        unfinished = folder.started and not isinstance(error, BlockingIOError | FileExistsError)
+        if unfinished and not distributed.launched():
             again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume"])
             err.print(f"Stopped. To go on from the last validation:\n  {again}", soft_wrap=True)
-        raise typer.Exit(130) from None
+        raise
 
     if distributed.rank():
         return

@@ -1,15 +1,22 @@
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
+from torch.distributed.run import parse_args
 from torch.testing import assert_close
+from typer.testing import CliRunner
 
-from qphead.experiments import RunFolder, evaluate, train
+from qphead.cli import app
+from qphead.experiments import RunFolder, evaluate, load, train
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.data.export import write_coco
 from tests.experiments import under_torchrun
@@ -66,6 +73,37 @@ def test_two_processes_match_one_at_the_same_global_batch(both, alone, shared):
         checkpoints.append(weights[1])
     # The weights, CFEN's class means among them, moved far more than that.
     assert max((checkpoints[0][k] - v).abs().max() for k, v in checkpoints[1].items()) > 1e-2
+
+
+def test_they_predict_alike_under_the_default_recipe(both):
+    scenes = synthetic_dataset(50).split("test")
+    one, two = (
+        np.vstack([each.predicate_scores for each in load(run).predict_scenes(scenes)])
+        for run in (both / "default", both / "0" / "default")
+    )
+    assert two == pytest.approx(one, abs=1e-4)
+
+
+def documented_commands():
+    for page in ("distributed.md", "studies.md"):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+        for block in re.findall(r"```bash\n(.*?)```", text.replace("\\\n", ""), re.DOTALL):
+            yield from (
+                line for line in block.splitlines() if line.startswith(("qphead", "torchrun"))
+            )
+
+
+@pytest.mark.parametrize("line", list(documented_commands()))
+def test_a_documented_command_parses(line, tmp_path, monkeypatch):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "torchrun":
+        launch = parse_args(arguments)
+        assert (launch.module, launch.training_script) == (True, "qphead")
+        arguments = launch.training_script_args
+    monkeypatch.chdir(tmp_path)
+    # Each gets as far as the first file that it needs.
+    with pytest.raises((OSError, ValueError), match=r"DATA|RUN|vg150|runs|mine\.toml"):
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def test_one_process_writes_and_all_hear_of_its_refusal(both):

@@ -10,7 +10,8 @@ from qphead.cli import app
 from qphead.experiments import configure, train
 from sgg_backbone import Evaluator
 
-# SGD, because Adam turns the rounding of a gradient that should be 0 into a full step.
+# Weights are compared under SGD. Adam turns the rounding of a gradient that should be 0 into a full
+# step, so under the default recipe it is the predictions that must agree.
 COMMON = {
     "model.dropout": 0,
     "training": {"epochs": 2, "batch_size": 7, "validations": 2, "loss": "weighted"},
@@ -19,6 +20,9 @@ COMMON = {
 }
 CONFIGS = {
     "cfen": configure(COMMON | {"model.state_features": 8}),
+    "default": configure(
+        {"model.dropout": 0, "training": {"epochs": 2, "batch_size": 7, "validations": 1}}
+    ),
     "tcar": configure(
         COMMON
         | {"model.name": "tcar", "model.width": 8, "model.label_embeddings": False}

@@ -1,6 +1,7 @@
 """Working as one of several processes under ``torchrun``. Alone, each call here does nothing."""
 
 import atexit
+import importlib
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -40,6 +41,9 @@ def join(device: torch.device) -> None:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Torch imports this module later, and its default arguments would then keep the group alive.
+    # The group's threads would outlast `_leave`, and now and then abort Python as it exits.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     atexit.register(_leave)
 

@@ -1,5 +1,6 @@
 """What test_distributed.py runs in each process: ``under_torchrun.py DATA FOLDER``."""
 
+import atexit
 import json
 import os
 import sys
@@ -36,6 +37,13 @@ def stop_after_a_validation(step, history):
         raise InterruptedError
 
 
+def require_no_gloo_threads():
+    """One that is left can abort the exit. Only Linux lists them."""
+    if any("gloo" in file.read_text() for file in Path("/proc/self/task").glob("*/comm")):
+        print("The process group's threads are still running.", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
 def main(data, folder):
     # Each process has a folder of its own, like machines that share no disk.
     folder = Path(folder) / os.environ["RANK"]
@@ -62,4 +70,5 @@ def main(data, folder):
 
 
 if __name__ == "__main__":
+    atexit.register(require_no_gloo_threads)  # The first to be registered runs last.
     main(*sys.argv[1:])

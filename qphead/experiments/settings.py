@@ -19,11 +19,14 @@ def read_toml(path: Path) -> Settings:
     """Return the content of a TOML file in UTF-8, -16 or -32."""
     with open_text(path) as file:
         try:
-            return tomllib.loads(file.read())
+            content = tomllib.loads(file.read())
         except UnicodeError:
             raise ValueError(f"{path} is not Unicode text. Save it as UTF-8.") from None
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not valid TOML: {error}.") from None
+    if not content:
+        raise ValueError(f"{path} has no settings. Was it saved?")
+    return content
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

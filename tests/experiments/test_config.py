@@ -133,8 +133,9 @@ def test_none_takes_a_setting_back_unless_it_is_a_choice():
         ('features = "é"'.encode("cp1252"), "Save it as UTF-8"),
         ("task = “sgcls”".encode(), "not valid TOML.*line 1"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
+        (b"", "has no settings"),
     ],
-    ids=["ansi", "quotes", "deep"],
+    ids=["ansi", "quotes", "deep", "empty"],
 )
 def test_a_file_that_is_no_toml_is_named(tmp_path, content, message):
     (tmp_path / "mine.toml").write_bytes(content)

@@ -33,7 +33,8 @@ class Picture:
     def source(self) -> str:
         """Return the figure as the address of an image. An SVG shown that way runs no script."""
         buffer = io.BytesIO()
-        with matplotlib.rc_context({"svg.fonttype": "path"}), warnings.catch_warnings():
+        # The browser draws the text, since it has fonts for scripts that Matplotlib's lacks.
+        with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             self.figure.savefig(buffer, format="svg", metadata={"Date": None})
         return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -103,7 +103,7 @@ class StudyFolder:
 
     def _inputs(self, configs: Iterable[Config]) -> dict[str, Path]:
         """Return the settings that may be paths, but for the study's own backbones."""
-        paths = {}
+        paths: dict[str, Path] = {}
         for config in configs:
             networks = config.features, config.detector, config.calibration.text_encoder
             names = [NetworkName.parse(each).source for each in networks if each]

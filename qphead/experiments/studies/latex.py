@@ -7,9 +7,9 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from qphead.diagnostics.results import Table, printable
 
-# Of a \footnotesize table on an article's page.
-_CHARACTERS, _ROWS = 84, 45
-_PREFACE = r"""% Needs \usepackage{booktabs}, and with pdfLaTeX \usepackage[T1]{fontenc}.
+# What an article's page holds in \footnotesize, or with slight shrinking.
+_CHARACTERS, _ROWS = 125, 45
+_PREFACE = r"""% Needs \usepackage{booktabs,graphicx}, and with pdfLaTeX \usepackage[T1]{fontenc}.
 % Other scripts need XeLaTeX or LuaLaTeX, and a font that has them. pdfLaTeX prints their codes.
 \providecommand{\qpheadchar}[1]{\ifdefined\Umathchar\symbol{"#1}\else\texttt{U+#1}\fi}
 """
@@ -25,12 +25,13 @@ def as_latex(tables: Iterable[Table]) -> str:
 
 def _environments(table: Table) -> Iterator[str]:
     for start in range(0, len(table.rows), _ROWS):
-        yield from (r"\begin{table}[!htbp]", r"\centering\footnotesize")
+        yield from (r"\begin{table}[!htbp]", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}")
         yield rf"\caption{{{_escaped(table.title)}}}"
+        yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
         yield rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}"
         yield from (r"\toprule", _line(table.columns), r"\midrule")
         yield from map(_line, table.rows[start : start + _ROWS])
-        yield from (r"\bottomrule", r"\end{tabular}", r"\end{table}", "")
+        yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table}", "")
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -30,14 +30,14 @@ def test_names_stay_text_and_numbers_get_a_minus_sign():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_any_name_compiles_and_a_large_table_fits_the_page(tmp_path):
     columns = ("", *["pairs mR@100"] * 9)
-    large = Table("Large", columns, (("Frozen circuit", *["-10.1 [-11.2, +12.3] *"] * 9),) * 100)
+    large = Table("Large", columns, (("人が乗る" * 4, *["-10.1 [-11.2, +12.3] *"] * 9),) * 100)
     names = [*NAMES, *map(chr, [*range(0x420), *range(0x2010, 0x2300), 0x27E8, 0x27E9])]
     rows = tuple(
         (name, "".join(names[i : i + 4])) for i, name in enumerate(names) if i < 12 or not i % 4
     )
     (tmp_path / "tables.tex").write_text(as_latex([large, Table(NAMES[2], ("", "人"), rows)]))
     (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs}"
+        r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}"
         r"\begin{document}\input{tables}\end{document}"
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]

@@ -207,6 +207,14 @@ def test_a_failed_run_stops_no_other_and_the_command_says_so(report, inputs, tmp
     assert "broken-seed1" in (folder / "report.html").read_text()
 
 
+def test_a_study_in_which_every_run_fails_still_reports(inputs, tmp_path):
+    wild = {"training.learning_rate": 1e30}
+    report = study(*inputs, tmp_path, seeds=[0], only="MLP", overrides=wild, workers=0)
+    assert (report.rows, list(report.failures)) == ([], ["Training mlp-seed0"])
+    assert "not finite" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "differences.csv").read_text().startswith("row,baseline,")
+
+
 def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
     cpu, file = torch.device("cpu"), tmp_path / "after"
     jobs = {

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import Gate, ParameterExpression, Qubit
+from qiskit.circuit import CircuitInstruction, ParameterExpression
 from qiskit.transpiler import TranspilerError
 
-from qphead.circuits.unitary import definition_of
+from qphead.circuits.definitions import check_defined, instructions
 
 
 def as_sympy(angle: ParameterExpression) -> Any:
@@ -38,23 +38,11 @@ def expanded(circuit: QuantumCircuit) -> QuantumCircuit:
     if all(each.is_standard_gate() for each in circuit.data):
         return circuit
     result = circuit.copy_empty_like()
-    _append_gates(circuit, circuit.qubits, result)
+    for each, qubits in instructions(circuit, CircuitInstruction.is_standard_gate):
+        # An abstract operation, such as a Clifford, is left to the transpiler's synthesis.
+        check_defined(each.operation)
+        if qubits:
+            result.append(each.operation, qubits)
+        elif each.name == "global_phase":
+            result.global_phase += each.params[0]
     return result
-
-
-def _append_gates(circuit: QuantumCircuit, qubits: Sequence[Qubit], result: QuantumCircuit) -> None:
-    places = dict(zip(circuit.qubits, qubits, strict=True))
-    for each in circuit.data:
-        gate, own = each.operation, [places[qubit] for qubit in each.qubits]
-        if each.is_directive():
-            continue
-        if each.is_standard_gate():
-            result.append(gate, own)
-        elif (definition := definition_of(gate)) is not None:
-            result.global_phase += definition.global_phase
-            _append_gates(definition, own, result)
-        elif type(gate) is Gate:
-            raise ValueError(f"The gate {gate.name!r} has no definition to simulate.")
-        else:
-            # An abstract operation, such as a Clifford, is left to the transpiler's synthesis.
-            result.append(gate, own)

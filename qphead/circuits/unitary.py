@@ -1,8 +1,10 @@
 """Reduce a user's circuit to the unitary that it applies, or say why there is none."""
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import ControlFlowOp, Gate, Instruction, Qubit
-from qiskit.exceptions import QiskitError
+from qiskit.circuit import CircuitInstruction, ControlFlowOp, Gate, Instruction
+from qiskit.circuit.library import GlobalPhaseGate
+
+from qphead.circuits.definitions import instructions
 
 _ADVICE = {
     "initialize": " It begins with a reset: use QuantumCircuit.prepare_state instead.",
@@ -20,45 +22,28 @@ def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
     if not circuit.num_qubits:
         raise ValueError("The circuit has no qubits.")
     result = QuantumCircuit(circuit.num_qubits, name=circuit.name)
-    _copy_gates(circuit, list(range(circuit.num_qubits)), result, measured=set())
     result.global_phase += circuit.global_phase
+    measured: set[int] = set()
+    for each, qubits in instructions(circuit, lambda one: _is_gate(one) or one.name in _ADVICE):
+        if isinstance(each.operation, ControlFlowOp):
+            raise _refusal(f"control flow ({each.name!r})")
+        if isinstance(each.operation, GlobalPhaseGate):
+            result.global_phase += each.params[0]
+        elif _is_gate(each):
+            if again := measured.intersection(qubits):
+                raise _refusal(f"a mid-circuit measurement ('measure') of qubit {min(again)}")
+            result.append(each.operation, qubits)
+        elif each.name == "measure":
+            measured.update(qubits)
+        elif each.name != "delay":
+            raise _refusal(f"{each.name!r} on qubits {list(qubits)}", _ADVICE.get(each.name, ""))
     return result
 
 
-def _copy_gates(
-    circuit: QuantumCircuit, wires: list[int], result: QuantumCircuit, measured: set[int]
-) -> None:
-    wire_of: dict[Qubit, int] = dict(zip(circuit.qubits, wires, strict=True))
-    for instruction in circuit.data:
-        operation, qubits = instruction.operation, [wire_of[q] for q in instruction.qubits]
-        if isinstance(operation, ControlFlowOp):
-            raise _refusal(f"control flow ({operation.name!r})")
-        if isinstance(operation, Gate) or not isinstance(operation, Instruction):
-            if again := measured.intersection(qubits):
-                raise _refusal(f"a mid-circuit measurement ('measure') of qubit {min(again)}")
-            result.append(operation, qubits)
-        elif operation.name == "measure":
-            measured.update(qubits)
-        elif instruction.is_directive() or operation.name == "delay":
-            continue
-        elif operation.name in _ADVICE or definition_of(operation) is None:
-            raise _refusal(
-                f"{operation.name!r} on qubits {qubits}", _ADVICE.get(operation.name, "")
-            )
-        else:
-            _copy_gates(operation.definition, qubits, result, measured)
-            result.global_phase += operation.definition.global_phase
-
-
-def definition_of(operation: object) -> QuantumCircuit | None:
-    """Return the circuit that an operation stands for, if it has one."""
-    try:
-        return getattr(operation, "definition", None)
-    except QiskitError as error:
-        raise ValueError(
-            f"{getattr(operation, 'name', operation)!r} cannot be written as gates while it has "
-            f'parameters: {error.message} For amplitudes, use encoding="amplitude".'
-        ) from None
+def _is_gate(instruction: CircuitInstruction) -> bool:
+    """Whether it is unitary by its class. A Clifford is, and is no ``Instruction`` at all."""
+    operation = instruction.operation
+    return isinstance(operation, Gate) or not isinstance(operation, Instruction)
 
 
 def _refusal(found: str, advice: str = "") -> ValueError:

@@ -61,7 +61,7 @@ class Sources:
     def parse(self, value: ParameterExpression | float) -> Angle:
         """Translate a gate's parameter."""
         if isinstance(value, Parameter):
-            return Angle(0.0, ((self._named[value.name], 1.0),))
+            return self._from_name(value.name)
         if isinstance(value, ParameterExpression) and value.parameters:
             return self._from_sympy(as_sympy(value))
         if not math.isfinite(value):
@@ -99,9 +99,16 @@ class Sources:
         }
         return Affine.of(maps, [angle.constant for angle in angles])
 
+    def _from_name(self, name: str) -> Angle:
+        if name not in self._named:
+            raise ValueError(
+                f"A gate's definition uses the parameter {name!r}, which is not among its params."
+            )
+        return Angle(0.0, ((self._named[name], 1.0),))
+
     def _from_sympy(self, node: Any) -> Angle:
         if node.is_Symbol:
-            return Angle(0.0, ((self._named[node.name], 1.0),))
+            return self._from_name(node.name)
         if node.is_number and node.is_real:
             return Angle(float(node))
         name, arguments = type(node).__name__, [self._from_sympy(each) for each in node.args]

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Gate, Instruction, SessionEquivalenceLibrary
+from qiskit.circuit import CircuitInstruction, SessionEquivalenceLibrary
 from qiskit.circuit.library import CZGate, HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
+from qiskit.quantum_info.operators.predicates import is_unitary_matrix
 from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
-from qphead.circuits.unitary import definition_of
+from qphead.circuits.definitions import check_defined, instructions
 
 
 @dataclass(eq=False)
@@ -64,6 +65,8 @@ _NATIVE = [
 ]
 # Entries smaller than this are rounding errors of double precision.
 _ZERO = 1e-15
+# A matrix that was once in single precision is unitary to about this.
+_UNITARY = 1e-5
 
 
 def lower(circuit: QuantumCircuit, sources: Sources) -> list[Operation]:
@@ -93,14 +96,15 @@ def controlled_x(qubits: tuple[int, ...]) -> Iterator[Operation]:
 
 
 def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:
-    wire_of = dict(zip(circuit.qubits, wires, strict=True))
-    for instruction in circuit.data:
-        qubits = tuple(wire_of[qubit] for qubit in instruction.qubits)
-        if instruction.is_standard_gate() and instruction.name in _NATIVE:
-            yield from _standard_gate(instruction, qubits, sources)
-        elif instruction.is_directive() or not qubits:
+    for each, places in instructions(circuit, _is_native):
+        qubits = tuple(wires[place] for place in places)
+        if not qubits:
             continue
-        elif isinstance(gate := instruction.operation, UnitaryGate):
+        if each.is_standard_gate() and each.name in _NATIVE:
+            yield from _standard_gate(each, qubits, sources)
+        elif isinstance(gate := each.operation, UnitaryGate):
+            if not is_unitary_matrix(gate.to_matrix(), atol=_UNITARY):
+                raise ValueError(f"The matrix of the gate on qubits {list(qubits)} is not unitary.")
             yield from _constant(qubits, gate.to_matrix())
         elif isinstance(gate, HamiltonianGate):
             energies, states = np.linalg.eigh(gate.params[0])
@@ -108,17 +112,18 @@ def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> It
             yield from _phases(qubits, -energies, sources.parse(gate.params[1]))
             yield from _constant(qubits, states)
         else:
-            # The transpiler goes by names, and would mistake a user's "u3" for the standard gate.
-            definition = definition_of(gate)
-            yield from _walk(
-                _synthesised(gate) if definition is None else definition, qubits, sources
-            )
+            yield from _walk(_synthesised(gate), qubits, sources)
+
+
+def _is_native(instruction: CircuitInstruction) -> bool:
+    if instruction.is_standard_gate():
+        return instruction.name in _NATIVE or not instruction.qubits
+    return isinstance(instruction.operation, UnitaryGate | HamiltonianGate)
 
 
 def _synthesised(gate: Any) -> QuantumCircuit:
     """Have the transpiler write an abstract operation, such as a Clifford, in native gates."""
-    if type(gate) in (Gate, Instruction):
-        raise ValueError(f"The gate {gate.name!r} has no definition to simulate.")
+    check_defined(gate)
     circuit = QuantumCircuit(gate.num_qubits)
     circuit.append(gate, circuit.qubits)
     # transpile() would import every installed plugin, IBM's client among them.

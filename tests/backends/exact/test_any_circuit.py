@@ -284,6 +284,19 @@ def reset_inside(circuit):
     circuit.append(inner.to_instruction(), [0])
 
 
+def defined_as(gate):
+    outer = Gate("outer", 1, [])
+    outer.definition = QuantumCircuit(gate.num_qubits)
+    outer.definition.append(gate, outer.definition.qubits, copy=False)
+    return outer
+
+
+def endless():
+    gate = defined_as(gates.XGate())
+    gate.definition.append(gate, [0], copy=False)
+    return gate
+
+
 @pytest.mark.parametrize(
     ("add", "message"),
     [
@@ -296,6 +309,13 @@ def reset_inside(circuit):
         (lambda circuit: circuit.append(Gate("mystery", 1, []), [0]), "mystery"),
         (lambda circuit: circuit.compose(raw_feature_vector(2), inplace=True), "amplitude"),
         (lambda circuit: circuit.append(Gate("x", 1, []), [0]), "no definition"),
+        (lambda circuit: circuit.append(endless(), [0]), "nested 50 deep"),
+        (lambda circuit: circuit.append(defined_as(gates.CXGate()), [0]), "takes 2 qubits"),
+        (lambda circuit: circuit.append(defined_as(gates.RXGate(W[0])), [0]), "not among its"),
+        (
+            lambda circuit: circuit.append(gates.UnitaryGate([[1, 1], [0, 1]], None, False), [0]),
+            "not unitary",
+        ),
         (lambda circuit: circuit.rx(np.nan, 0), "finite"),
     ],
 )

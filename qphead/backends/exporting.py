@@ -1,15 +1,15 @@
 """Write a layer's trained circuits as OpenQASM 3 or QPY."""
 
-import io
 from pathlib import Path
 
-from boltons.fileutils import atomic_save
-from qiskit import ClassicalRegister, QuantumCircuit, qasm3, qpy
+from qiskit import ClassicalRegister, QuantumCircuit, qasm3
 from qiskit.circuit import Parameter
 from torch import Tensor
 
+from qphead.backends.files import write_whole
 from qphead.backends.layers import LayerLike, layer_rows
 from qphead.backends.translation import in_basis
+from qphead.circuits.qpy_files import to_qpy
 
 # All are in OpenQASM's stdgates.inc, so no file needs a gate definition.
 _GATES = ["rx", "ry", "rz", "p", "x", "y", "z", "h", "s", "sdg", "sx", "cx", "cz", "swap"]
@@ -62,15 +62,13 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
 
     Each circuit gets an OpenQASM 3 file, with its terms as comments. ``heads.qpy`` holds all.
     """
-    circuits, buffer = trained_circuits(layer, x), io.BytesIO()
-    qpy.dump(circuits, buffer)
+    circuits = trained_circuits(layer, x)
     files = {f"{each.name}.qasm": _qasm(each).encode() for each in circuits}
-    files["heads.qpy"] = buffer.getvalue()
+    files["heads.qpy"] = to_qpy(circuits)
     out = Path(out).expanduser()
     out.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        with atomic_save(str(out / name), overwrite_part=True) as file:
-            file.write(content)
+        write_whole(out / name, content)
     return [out / name for name in files]
 
 

@@ -105,6 +105,7 @@ class Dispatcher:
         with folder.locked():
             if folder.exists():
                 return None
+            folder.check_unused()
             tracker = Tracker(folder, permission, self.executor)
             tracker.create(manifest, experiments, notes)
         return tracker

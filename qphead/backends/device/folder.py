@@ -1,6 +1,5 @@
 """The files of a job folder. Each is either whole or absent, and none is a pickle."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,18 +7,24 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from boltons.fileutils import atomic_save
 from filelock import FileLock
-from qiskit import qpy
+from qiskit import QuantumCircuit
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from qphead.backends.counts import Counts
 from qphead.backends.device.records import FORMAT_VERSION, Manifest
 from qphead.backends.device.workload import Experiment, Pub
+from qphead.backends.files import write_whole
+from qphead.circuits.qpy_files import from_qpy, to_qpy
 
 _PUBS = ("data", "readout", "reference")
 _DECODING = ("exact", "masks", "coefficients")
+_DATA_FAULTS = ValueError, LookupError, TypeError, ArithmeticError, RecursionError, SafetensorError
+
+
+class DamagedFolderError(ValueError):
+    """A job folder's files cannot be read, or do not fit together."""
 
 
 def packed(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -38,11 +43,19 @@ class JobFolder:
         return (self.path / "job.json").exists()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, timeout: float | None = None) -> Iterator[None]:
         """Keep other processes from changing the folder. A killed process frees the lock."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock:
+        with self._lock.acquire(-1 if timeout is None else timeout):
             yield
+
+    def check_unused(self) -> None:
+        """Refuse a folder whose counts, left by earlier work, would pass for those of new work."""
+        if any(self.path.glob("job-counts-*.safetensors")):
+            raise ValueError(
+                f"{self.path} has no job.json, but holds the counts of earlier work, which are "
+                "kept. Nothing was sent. Give this submission a new folder."
+            )
 
     def create(
         self, manifest: Manifest, experiments: Sequence[Experiment], notes: Mapping[str, bytes]
@@ -59,9 +72,7 @@ class JobFolder:
                 arrays[f"{index}.{name}"] = pub.angles
             circuits += experiment.data.circuits + experiment.readout.circuits
         self.write("job-angles.safetensors", packed(arrays))
-        buffer = io.BytesIO()
-        qpy.dump(circuits, buffer)
-        self.write("job-circuits.qpy", buffer.getvalue())
+        self.write("job-circuits.qpy", to_qpy(circuits))
         self.save_manifest(manifest)
 
     def require(self) -> None:
@@ -73,8 +84,8 @@ class JobFolder:
 
     def manifest(self) -> Manifest:
         self.require()
-        with self._reading("job.json") as content:
-            found = json.loads(content)
+        with self.reading("job.json"):
+            found = json.loads((self.path / "job.json").read_bytes())
             version = found["format_version"]
             if version <= FORMAT_VERSION:
                 return Manifest.model_validate(found)
@@ -86,21 +97,27 @@ class JobFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         self.write("job.json", manifest.model_dump_json(indent=2).encode())
 
-    def experiments(self) -> list[Experiment]:
-        arrays = self.read_arrays("job-angles")
-        with self._reading("job-circuits.qpy") as content:
-            circuits = iter(qpy.load(io.BytesIO(content)))
-        experiments = []
-        for index in range(sum(name.endswith(".tiles") for name in arrays)):
-            tiles = [tuple(tile) for tile in arrays[f"{index}.tiles"].tolist()]
-            head, readout = (list(islice(circuits, len(tiles))) for _ in range(2))
-            pubs = [
-                Pub(own, tiles, arrays[f"{index}.{name}"])
-                for name, own in zip(_PUBS, (head, readout, head), strict=True)
-            ]
-            decoding = [arrays[f"{index}.{name}"] for name in _DECODING]
-            experiments.append(Experiment._make([*pubs, *decoding]))
+    def experiments(self, with_circuits: bool) -> list[Experiment]:
+        """Return the work. Fetching and decoding counts takes no circuits, and so no QPY."""
+        arrays, experiments = self.read_arrays("job-angles"), []
+        circuits = iter(self._circuits() if with_circuits else [])
+        with self.reading("job-angles.safetensors"):
+            for index in range(sum(name.endswith(".tiles") for name in arrays)):
+                tiles = [tuple(tile) for tile in arrays[f"{index}.tiles"].tolist()]
+                head, readout = (list(islice(circuits, len(tiles))) for _ in range(2))
+                if with_circuits and len(readout) < len(tiles):
+                    raise ValueError("it has more tiles than job-circuits.qpy has circuits")
+                pubs = [
+                    Pub(own, tiles, arrays[f"{index}.{name}"])
+                    for name, own in zip(_PUBS, (head, readout, head), strict=True)
+                ]
+                decoding = [arrays[f"{index}.{name}"] for name in _DECODING]
+                experiments.append(Experiment._make([*pubs, *decoding]))
         return experiments
+
+    def _circuits(self) -> list[QuantumCircuit]:
+        with self.reading("job-circuits.qpy"):
+            return from_qpy((self.path / "job-circuits.qpy").read_bytes())
 
     def has_counts(self, job: int) -> bool:
         return (self.path / f"job-counts-{job}.safetensors").exists()
@@ -113,31 +130,41 @@ class JobFolder:
         }
         self.write(f"job-counts-{job}.safetensors", packed(arrays))
 
-    def counts(self, job: int) -> list[Counts]:
-        """Return the raw counts of each section of a job, numbered (round, tile) within it."""
-        arrays = self.read_arrays(f"job-counts-{job}")
-        return [
-            Counts(*(arrays[f"{index}.{name}"] for name in Counts._fields))
-            for index in range(len(arrays) // len(Counts._fields))
-        ]
+    def counts(self, job: int, sizes: Sequence[int]) -> list[Counts]:
+        """Return the raw counts of each section of a job, numbered (round, tile) within it.
+
+        ``sizes`` are the numbers of circuits that the sections ran.
+        """
+        arrays, sections = self.read_arrays(f"job-counts-{job}"), []
+        with self.reading(f"job-counts-{job}.safetensors"):
+            for index, size in enumerate(sizes):
+                found = Counts(*(arrays[f"{index}.{name}"] for name in Counts._fields))
+                rows = np.unique(found.rows[found.counts > 0])
+                if len(rows) != size or (found.rows.min(), found.rows.max()) != (0, size - 1):
+                    raise ValueError(f"it has counts for {len(rows)} circuits, not {size}")
+                sections.append(found)
+        return sections
 
     def read_arrays(self, stem: str) -> dict[str, np.ndarray]:
-        with self._reading(f"{stem}.safetensors") as content:
-            return load(content)
+        with self.reading(f"{stem}.safetensors"):
+            return load((self.path / f"{stem}.safetensors").read_bytes())
 
     def write(self, name: str, content: bytes) -> None:
-        with atomic_save(str(self.path / name), overwrite_part=True) as file:
-            file.write(content)
+        write_whole(self.path / name, content)
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[bytes]:
-        content = (self.path / name).read_bytes()
+    def reading(self, name: str = "") -> Iterator[None]:
+        """Blame any fault in the data on the file ``name``, or else on the folder as a whole."""
         try:
-            yield content
-        except (ValueError, LookupError, TypeError, SafetensorError, qpy.QpyError) as error:
+            yield
+        except DamagedFolderError:
+            raise
+        except _DATA_FAULTS as error:
             advice = "Restore it from a copy."
             if name.startswith("job-counts"):
                 advice = "Delete it, and collect again to fetch the counts anew."
-            raise ValueError(
-                f"{self.path / name} is damaged or not qphead's ({type(error).__name__}). {advice}"
+            cause = " ".join(str(error).split())[:200]
+            raise DamagedFolderError(
+                f"{self.path / name} is damaged or not qphead's ({type(error).__name__}: {cause}). "
+                f"{advice}"
             ) from error

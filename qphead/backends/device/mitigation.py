@@ -48,7 +48,7 @@ def _decode(experiment: Experiment, counts: Sequence[Counts]) -> np.ndarray:
     for tile in range(tiles):
         own, readings, scales = slice(tile, None, tiles), None, np.ones(len(masks))
         if experiment.readout.rounds:
-            readings = _readings(readout, own, experiment.data.circuits[tile].num_clbits)
+            readings = _readings(readout, own, int(masks.max()).bit_length() or 1)
         if experiment.reference.rounds and masks.any():
             found, variances = reference.estimate(reference.parities(masks, readings), own)
             varying = masks > 0

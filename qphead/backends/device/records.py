@@ -1,12 +1,16 @@
 """What a job folder's ``job.json`` records. Every later release must be able to read it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
+
+from qphead.backends.base import MAX_SHOTS
 
 FORMAT_VERSION = 1
 
 Kind = Literal["fake", "simulator", "ibm", "provider"]
+# An id becomes part of an address that the user's token is sent to.
+JobId = Annotated[str, Field(pattern=r"^[^/\\?#%]+$")]
 
 
 class Address(BaseModel):
@@ -37,7 +41,7 @@ class Address(BaseModel):
 class Sampling(BaseModel):
     """The options of the Sampler."""
 
-    shots: int
+    shots: Annotated[int, Field(gt=0, le=MAX_SHOTS)]
     twirling: bool
     dynamical_decoupling: bool
 
@@ -56,7 +60,7 @@ class Request(BaseModel):
     rescaling: bool
     gap: int
     circuits: str
-    shape: tuple[int, ...]
+    shape: tuple[PositiveInt, ...]
 
 
 class Attempt(BaseModel):
@@ -70,11 +74,11 @@ class Attempt(BaseModel):
     """
 
     tag: str
-    started: float
-    job_id: str | None = None
+    started: FiniteFloat
+    job_id: JobId | None = None
     failure: str | None = None
-    qpu_seconds: float | None = None
-    latency_seconds: float | None = None
+    qpu_seconds: FiniteFloat | None = None
+    latency_seconds: FiniteFloat | None = None
 
 
 class Job(BaseModel):
@@ -84,9 +88,9 @@ class Job(BaseModel):
         sections: The number of a pub, and the first and past-the-last of its rounds.
     """
 
-    sections: list[tuple[int, int, int]]
+    sections: list[tuple[NonNegativeInt, NonNegativeInt, PositiveInt]]
     executions: int
-    estimated_seconds: float
+    estimated_seconds: Annotated[FiniteFloat, Field(gt=0)]
     attempts: list[Attempt] = []
 
 
@@ -100,5 +104,5 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     address: Address
     request: Request
-    seed: int
+    seed: NonNegativeInt
     jobs: list[Job]

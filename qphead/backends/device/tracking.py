@@ -4,6 +4,7 @@ Every step is on disk before the next is taken: the tag, then the submission, th
 the counts. An attempt with a tag and no id is looked up by its tag.
 """
 
+import math
 import time
 import uuid
 from collections.abc import Mapping
@@ -11,15 +12,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-import numpy as np
-
-from qphead.backends.counts import Counts
 from qphead.backends.device.budget import Allowance, Permission
 from qphead.backends.device.chip import check_supported
+from qphead.backends.device.decoding import estimates_of
 from qphead.backends.device.executor import Executor, Task
 from qphead.backends.device.folder import JobFolder
 from qphead.backends.device.lookup import Device, connect, device_name
-from qphead.backends.device.mitigation import Estimates, decode
+from qphead.backends.device.mitigation import Estimates
 from qphead.backends.device.records import Attempt, Manifest
 from qphead.backends.device.workload import Experiment
 
@@ -80,7 +79,7 @@ class Tracker:
 
     @cached_property
     def experiments(self) -> list[Experiment]:
-        return self.folder.experiments()
+        return self.folder.experiments(with_circuits=True)
 
     def create(
         self, manifest: Manifest, experiments: list[Experiment], notes: Mapping[str, bytes]
@@ -112,13 +111,13 @@ class Tracker:
 
     def gather(self, timeout: float | None = None) -> Estimates:
         """Wait for the jobs, saving the counts of each as it finishes, and decode them."""
-        deadline = time.monotonic() + (np.inf if timeout is None else timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         manifest = self.folder.manifest()
         # This takes no lock, so a collected folder opens where it cannot be written to.
         if all(map(self.folder.has_counts, range(len(manifest.jobs)))):
-            return self._decode(manifest)
+            return estimates_of(self.folder, manifest)
         while True:
-            with self.folder.locked():
+            with self.folder.locked(timeout):
                 manifest, found = self._refresh()
                 for job, each in enumerate(found):
                     if each.state == "finished":
@@ -139,7 +138,7 @@ class Tracker:
                 f"{lacking[0].reason or 'It was never sent.'} The others' counts are saved. To "
                 "send only these again, collect with --resubmit (resubmit=True in Python)."
             )
-        return self._decode(manifest)
+        return estimates_of(self.folder, manifest)
 
     def _status(self, manifest: Manifest, job: int) -> JobStatus:
         if not manifest.jobs[job].attempts:
@@ -172,9 +171,10 @@ class Tracker:
                     self.folder.save_manifest(manifest)
         return manifest, found
 
-    def _task(self, manifest: Manifest, job: int) -> Task:
-        pubs = [pub for experiment in self.experiments for pub in experiment.pubs]
-        sections = [pubs[k].section(start, stop) for k, start, stop in manifest.jobs[job].sections]
+    def _task(self, manifest: Manifest, job: int, experiments: list[Experiment]) -> Task:
+        pubs = [pub for experiment in experiments for pub in experiment.pubs]
+        with self.folder.reading():
+            sections = [pubs[k].section(*rounds) for k, *rounds in manifest.jobs[job].sections]
         return Task(sections, manifest.request.sampling, (manifest.seed, job))
 
     def _clear(self, manifest: Manifest, jobs: list[int]) -> dict[int, Allowance]:
@@ -198,7 +198,7 @@ class Tracker:
                 attempt = Attempt(tag=f"qphead-{uuid.uuid4().hex}", started=time.time())
                 manifest.jobs[job].attempts.append(attempt)
                 self.folder.save_manifest(manifest)
-                task, attempts[job] = self._task(manifest, job), attempt
+                task, attempts[job] = self._task(manifest, job, self.experiments), attempt
                 attempt.job_id = self.executor.start(task, attempt.tag, allowance.most)
                 self.folder.save_manifest(manifest)
                 if not manifest.address.found_by_name:
@@ -208,21 +208,14 @@ class Tracker:
                 allowance.usage = partial(_usage, self.executor, attempts.get(job), time.time())
 
     def _fetch(self, manifest: Manifest, job: int) -> None:
-        record = manifest.jobs[job]
-        attempt = record.attempts[-1]
-        outcome = self.executor.fetch(attempt.job_id or attempt.tag, self._task(manifest, job))
+        attempt, paid = manifest.jobs[job].attempts[-1], self.executor.address.paid
+        # Only a simulated device runs the circuits now.
+        experiments = self.folder.experiments(with_circuits=False) if paid else self.experiments
+        task = self._task(manifest, job, experiments)
+        outcome = self.executor.fetch(attempt.job_id or attempt.tag, task)
         attempt.qpu_seconds, attempt.latency_seconds = outcome.qpu_seconds, outcome.latency_seconds
         self.folder.save_manifest(manifest)
         self.folder.save_counts(job, outcome.counts)
-
-    def _decode(self, manifest: Manifest) -> Estimates:
-        pubs = [pub for experiment in self.experiments for pub in experiment.pubs]
-        parts = [[Counts.from_histograms(np.zeros((0, 0), dtype=int))] for _ in pubs]
-        for job, record in enumerate(manifest.jobs):
-            for (k, start, _), counts in zip(record.sections, self.folder.counts(job), strict=True):
-                parts[k].append(counts.renumbered(start * len(pubs[k].tiles)))
-        rows = int(np.prod(manifest.request.shape)) // self.experiments[0].coefficients.shape[1]
-        return decode(self.experiments, [Counts.join(each) for each in parts], rows)
 
 
 def _usage(executor: Executor, attempt: Attempt | None, ended: float) -> float | None:

@@ -30,7 +30,8 @@ class Pub:
     """Circuits that run side by side, and their angles in each round.
 
     Attributes:
-        circuits: One for each tile, in the device's gates, on the tile's own wires.
+        circuits: One for each tile, in the device's gates, on the tile's own wires; or none, where
+            only counts are to be read.
         tiles: The qubit of each wire, for each tile.
         angles: Shape ``(rounds, tiles, angles)``. A parameter's ``index`` is its column.
     """
@@ -44,6 +45,8 @@ class Pub:
         return len(self.angles)
 
     def section(self, start: int, stop: int) -> "Pub":
+        if not start < stop <= self.rounds:
+            raise IndexError(f"rounds {start} to {stop} are not among {self.rounds}")
         return Pub(self.circuits, self.tiles, self.angles[start:stop])
 
     def full_width(self, num_qubits: int) -> tuple[QuantumCircuit, np.ndarray]:

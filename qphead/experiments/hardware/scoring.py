@@ -70,7 +70,8 @@ def report(folder: str | Path, result: JobResult) -> dict[str, Any]:
     fields = dict(vars(result))
     arrays = {name: fields.pop(name).numpy() for name in ("values", "errors", "raw", "raw_errors")}
     if (files.path / f"{_STEM}.json").exists():
-        fields |= _scores(AnswerKey.read(files), **arrays)
+        with files.reading(f"{_STEM}.json"):
+            fields |= _scores(AnswerKey.read(files), **arrays)
     else:
         fields |= {name: array.tolist() for name, array in arrays.items()}
     saved, content = files.path / "job-report.json", json.dumps(fields, indent=2).encode()

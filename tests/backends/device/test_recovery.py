@@ -1,7 +1,9 @@
 """Kills, dropped connections and failed jobs, against the stand-in service."""
 
+import errno
 import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -42,7 +44,7 @@ def two_jobs(monkeypatch):
     monkeypatch.setattr(limits, "MAX_EXECUTIONS", 3 * SHOTS)
 
 
-class Killed(BaseException):
+class Killed(KeyboardInterrupt):
     pass
 
 
@@ -75,8 +77,9 @@ def interrupt(patch, step, error, targets):
             [(StandIn, name) for name in ("program_run", "job_results", "job_metadata")],
             12,
         ),
+        (OSError(errno.ENOSPC, "No space left on device"), OSError, [(os, "fsync")], 24),
     ],
-    ids=["kill", "dropped connection"],
+    ids=["kill", "dropped connection", "full disk"],
 )
 def test_no_step_loses_or_repeats_a_job(service, tmp_path, error, seen, targets, least):
     for step in itertools.count():
@@ -247,3 +250,29 @@ def test_folders_that_cannot_be_read_say_why(service, tmp_path):
     )
     with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         status(tmp_path)
+
+
+def test_a_full_disk_is_named_with_the_way_on(service, tmp_path, monkeypatch):
+    interrupt(monkeypatch, 0, OSError(errno.ENOSPC, "No space left"), [(os, "fsync")])
+    with pytest.raises(OSError, match=r"job-inputs.* No space left.* again"):
+        submit(on_device(), X, out=tmp_path)
+    assert not service.jobs
+
+
+def test_paid_results_need_no_qpy(service, tmp_path):
+    submit(on_device(), X, out=tmp_path)
+    (tmp_path / "job-circuits.qpy").write_bytes(b"QISKIT\xff")
+    assert_right(collect(tmp_path).values)
+
+
+def test_counts_of_earlier_work_never_pass_for_new_ones(service, tmp_path):
+    collect(submit(on_device(), -X, out=tmp_path))
+    (tmp_path / "job.json").unlink()
+    with pytest.raises(ValueError, match="counts of earlier work"):
+        submit(on_device(), X, out=tmp_path)
+    assert len(service.jobs) == 2
+
+
+def test_a_timeout_holds_while_another_writer_has_the_folder(service, tmp_path):
+    with JobFolder(submit(on_device(), X, out=tmp_path)).locked(), pytest.raises(TimeoutError):
+        collect(tmp_path, timeout=0.01)

@@ -1,0 +1,19 @@
+"""Write files that are either whole or absent."""
+
+from pathlib import Path
+
+from boltons.fileutils import atomic_save
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace ``path`` at once. If it is a link, the link is replaced, and not its target."""
+    try:
+        with atomic_save(str(path), overwrite_part=True) as file:
+            file.write(content)
+    except OSError as error:
+        # The error of a full disk names no file.
+        raise OSError(
+            error.errno,
+            f"{path} could not be written: {error.strerror}. Nothing is lost: put that right, "
+            "and run the same command again.",
+        ) from None

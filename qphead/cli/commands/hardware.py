@@ -1,7 +1,10 @@
 """``qphead hardware``."""
 
 import dataclasses
+import functools
+import inspect
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,66 +14,78 @@ from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 if TYPE_CHECKING:
     from qphead.backends.device.budget import Confirm
+    from qphead.experiments.hardware import Trial
 
 app = typer.Typer()
 group = typer.Typer(help="Run a trained head on a simulated or real device.", no_args_is_help=True)
 app.add_typer(group, name="hardware")
 
 Run = Annotated[Path, typer.Argument(help="A run folder with a quantum head.")]
-Data = Annotated[Path, typer.Argument(help="A data set: a file or a folder.")]
 Folder = Annotated[Path, typer.Argument(help="A job folder.")]
-Backend = Annotated[str, typer.Option(help="A simulated device (fake_fez) or IBM's (ibm_fez).")]
-Pairs = Annotated[int, typer.Option(help="Annotated pairs to draw; all, if there are fewer.")]
-Shots = Annotated[int, typer.Option(help="Samples of each circuit.")]
-Split = Annotated[Literal["train", "val", "test"], typer.Option(help="Where to draw the pairs.")]
-Seed = Annotated[int, typer.Option(help="Fixes the pairs, and a simulated device's samples.")]
-Gap = Annotated[int, typer.Option(help="Idle qubits between tiles, against crosstalk.")]
-Readout = Annotated[bool, typer.Option(help="Measure readout errors, and undo them.")]
-Rescaling = Annotated[bool, typer.Option(help="Learn from reference circuits what noise takes.")]
-Twirling = Annotated[bool, typer.Option(help="Have the Runtime twirl gates and measurements.")]
-Decoupling = Annotated[bool, typer.Option(help="Have the Runtime fill idle time with pulses.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Spend QPU time without being asked.")]
 Budget = Annotated[float | None, typer.Option(help="Spend up to this without being asked.")]
 Resubmit = Annotated[bool, typer.Option("--resubmit", help="Send the jobs that failed again.")]
 Timeout = Annotated[float | None, typer.Option(min=0, help="The most seconds to wait.")]
 
 
+@dataclasses.dataclass(frozen=True)
+class _TrialOptions:
+    """What ``plan`` and ``run`` both take, under the names that ``Trial`` has for them."""
+
+    run: Run
+    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")]
+    backend: Annotated[str, typer.Option(help="A simulated device (fake_fez) or IBM's (ibm_fez).")]
+    pairs: Annotated[int, typer.Option(help="Annotated pairs to draw; all, if fewer.")] = 1000
+    shots: Annotated[int, typer.Option(help="Samples of each circuit.")] = 1024
+    split: Annotated[
+        Literal["train", "val", "test"], typer.Option(help="Where to draw the pairs.")
+    ] = "test"
+    seed: Annotated[int, typer.Option(help="Fixes the pairs, and simulated samples.")] = 0
+    gap: Annotated[int, typer.Option(help="Idle qubits between tiles, against crosstalk.")] = 0
+    readout_correction: Annotated[
+        bool, typer.Option(help="Measure readout errors, and undo them.")
+    ] = True
+    rescaling: Annotated[
+        bool, typer.Option(help="Learn from reference circuits what noise takes.")
+    ] = True
+    twirling: Annotated[
+        bool, typer.Option(help="Have the Runtime twirl gates and measurements.")
+    ] = False
+    dynamical_decoupling: Annotated[
+        bool, typer.Option(help="Have the Runtime fill idle time with pulses.")
+    ] = False
+
+    def trial(self, **more: Any) -> "Trial":
+        from qphead.experiments.hardware import Trial
+
+        return Trial(**vars(self), **more)
+
+
+def _with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of ``_TrialOptions`` in place of a command's first parameter."""
+    shared = inspect.signature(_TrialOptions).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        command(_TrialOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    vars(expanded)["__signature__"] = inspect.Signature([*shared.values(), *own])
+    return expanded
+
+
 @group.command()
+@_with_trial_options
 def plan(
-    run: Run,
-    data: Data,
-    backend: Backend,
-    pairs: Pairs = 1000,
-    shots: Shots = 1024,
-    split: Split = "test",
-    seed: Seed = 0,
-    gap: Gap = 0,
-    readout_correction: Readout = True,
-    rescaling: Rescaling = True,
-    twirling: Twirling = False,
-    dynamical_decoupling: Decoupling = False,
+    options: _TrialOptions,
+    *,
     picture: Annotated[
         Path | None, typer.Option("--out", help="Draw the tiles here: .png, .svg or .pdf.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the gates, tiles, executions, jobs and QPU seconds of a run. Nothing is sent."""
-    from qphead.experiments.hardware import Trial
-
-    trial = Trial(
-        run,
-        data,
-        backend,
-        pairs=pairs,
-        split=split,
-        seed=seed,
-        shots=shots,
-        gap=gap,
-        readout_correction=readout_correction,
-        rescaling=rescaling,
-        twirling=twirling,
-        dynamical_decoupling=dynamical_decoupling,
-    )
+    trial = options.trial()
     found, (branches, drawn, _) = trial.plan(), trial.features.shape
     if picture:
         found.draw(picture)
@@ -84,20 +99,11 @@ def plan(
 
 
 @group.command()
+@_with_trial_options
 def run(
-    run: Run,
-    data: Data,
-    backend: Backend,
+    options: _TrialOptions,
+    *,
     folder: Annotated[Path, typer.Option("--out", help="The job folder.")],
-    pairs: Pairs = 1000,
-    shots: Shots = 1024,
-    split: Split = "test",
-    seed: Seed = 0,
-    gap: Gap = 0,
-    readout_correction: Readout = True,
-    rescaling: Rescaling = True,
-    twirling: Twirling = False,
-    dynamical_decoupling: Decoupling = False,
     yes: Yes = False,
     max_qpu_seconds: Budget = None,
     resubmit: Resubmit = False,
@@ -106,23 +112,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Classify annotated pairs on a device. Run again, it sends only what never arrived."""
-    from qphead.experiments.hardware import Trial
-
-    trial = Trial(
-        run,
-        data,
-        backend,
-        pairs=pairs,
-        split=split,
-        seed=seed,
-        shots=shots,
-        gap=gap,
-        readout_correction=readout_correction,
-        rescaling=rescaling,
-        twirling=twirling,
-        dynamical_decoupling=dynamical_decoupling,
-        max_qpu_seconds=max_qpu_seconds,
-    )
+    trial = options.trial(max_qpu_seconds=max_qpu_seconds)
     trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes))
     again = shlex.join(["qphead", "hardware", "collect", str(folder)])
     err.print(f"Submitted. It is safe to stop here, and finish with:\n  {again}", soft_wrap=True)

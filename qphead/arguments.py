@@ -17,6 +17,11 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
     raise ValueError(f"{name} must be a whole number {bounds}, but it is {value!r}.")
 
 
+def checked_seed(seed: object) -> int | None:
+    """Return a seed that both torch and NumPy take, or ``None``."""
+    return None if seed is None else whole_number("seed", seed, least=0, most=2**64 - 1)
+
+
 def choice(name: str, value: object, options: Mapping[str, T]) -> T:
     """Return the option that ``value`` names, ignoring letter case and surrounding spaces."""
     key = str(value).strip().lower()

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from qphead.arguments import whole_number
+from qphead.arguments import checked_seed, whole_number
 from qphead.backends import BackendLike
 from qphead.layer import QuantumLayer
 
@@ -35,6 +35,7 @@ class QPHead(nn.Module):
         **layer_options: Any,
     ) -> None:
         super().__init__()
+        seed = checked_seed(seed)
         if layer is None:
             layer = QuantumLayer(seed=seed, **layer_options)
         elif layer_options:

@@ -13,7 +13,7 @@ from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor, nn
 
-from qphead.arguments import whole_number
+from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
 from qphead.circuits import HeadCircuit, ObservablesLike
 
@@ -120,7 +120,7 @@ class QuantumLayer(TorchConnector):
         # load_state_dict(assign=True) cannot handle.
         nn.Module.__init__(self)
         self.definition, self.backend = definition, backend
-        self.seed = None if seed is None else whole_number("seed", seed, least=0)
+        self.seed = checked_seed(seed)
         self.num_heads = whole_number("num_heads", num_heads)
         self.num_qubits = definition.num_qubits
         self.in_features = self.num_heads * definition.num_features

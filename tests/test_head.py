@@ -66,3 +66,9 @@ def test_a_head_takes_a_layer_or_its_options():
 def test_a_wrong_width_is_named(kind):
     with pytest.raises(ValueError, match=r"takes 8 features.*\(2, 7\)"):
         kind(8, 3)(torch.zeros(2, 7))
+
+
+@pytest.mark.parametrize("seed", [-1, 0.5, 2**64])
+def test_a_seed_that_torch_cannot_take_is_refused(seed):
+    with pytest.raises(ValueError, match="seed must be a whole number"):
+        QPHead(4, 2, layer=QuantumLayer(2, 1, 1), seed=seed)

@@ -57,10 +57,11 @@ def check_defined(gate: object) -> None:
 
 
 def _check_width(instruction: CircuitInstruction, num_qubits: int) -> None:
-    if num_qubits != len(instruction.qubits):
+    given = instruction.qubits
+    if not num_qubits == len(given) == len(set(given)):
         raise ValueError(
             f"The gate {instruction.name!r} takes {num_qubits} qubits, but is applied to "
-            f"{len(instruction.qubits)}."
+            f"{len(given)}, of which {len(set(given))} are distinct."
         )
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from qiskit import QuantumCircuit
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -46,7 +46,11 @@ class JobFolder:
     def locked(self, timeout: float | None = None) -> Iterator[None]:
         """Keep other processes from changing the folder. A killed process frees the lock."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock.acquire(-1 if timeout is None else timeout):
+        try:
+            held = self._lock.acquire(-1 if timeout is None else timeout)
+        except Timeout:
+            raise TimeoutError(f"Another process is working on {self.path}. Try later.") from None
+        with held:
             yield
 
     def check_unused(self) -> None:

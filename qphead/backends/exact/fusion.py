@@ -104,7 +104,7 @@ class Fuser:
         """Add this half's part of a phase across a cut: the projectors, or else the phases."""
         mask, sign = self.frame.parity([each for each in crossing.qubits if each in self.qubits])
         bits, angle = len(self.qubits), crossing.angle
-        signs = [[sign], [-sign]] * parity_signs([mask], bits)
+        signs = np.outer([sign, -sign], parity_signs([mask], bits))
         if projects:
             self.steps.append(Branch((signs > 0).astype(complex)))
             return

@@ -99,7 +99,8 @@ def from_file(path: Path, free_angles: bool, drop_idle: bool) -> list[Subject]:
             ansatz = with_free_angles(ansatz) if free_angles else ansatz
             in_standard_gates(ansatz)  # Refuses a gate that has no definition.
         except (ValueError, MemoryError) as error:
-            raise type(error)(printable(f"{path}{suffix}: {error}")) from None
+            kind = ValueError if isinstance(error, ValueError) else MemoryError
+            raise kind(printable(f"{path}{suffix}: {error}")) from None
         subjects.append(Subject(path.name + suffix, "file", str(path), ansatz))
     return subjects
 

@@ -57,7 +57,7 @@ class Recipe(BaseModel):
     max_weight_ratio: float = Field(default=46.0, ge=1)
     background_ratio: float = Field(default=2.0, ge=0)
     background_weight: float = Field(default=1.0, ge=0)
-    validations: int = Field(default=6, gt=0)
+    validations: int = Field(default=6, gt=0, le=1000)
     precision: Precision = "float32"
 
 

@@ -12,12 +12,10 @@ from qphead.experiments.history import Goal
 from qphead.experiments.models import CFENConfig, ModelConfig
 from qphead.experiments.presets import MODEL_DEFAULTS, PAPER_SETTINGS, PRESETS
 from qphead.experiments.section import Section
-from qphead.experiments.settings import Schema, Settings, flatten, read_toml
+from qphead.experiments.settings import Schema, Settings, read_toml
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.graphs import MAX_BOXES
 from sgg_backbone.training import Recipe
-
-__all__ = ["SCHEMA", "Config", "configure", "flatten"]
 
 
 class Config(Section):
@@ -47,7 +45,7 @@ class Config(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     select_by: Goal = "mR"
-    relational_nms: bool = False
+    relational_nms: bool = True
     backend: str = Field(default="exact", pattern=r"^(exact|noisy_\w+)$")
     start_from: str | None = None
     frozen_backbone: str | None = None

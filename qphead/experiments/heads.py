@@ -17,6 +17,7 @@ class _Widths(Section):
     num_qubits: int = Field(default=4, gt=0)
     num_heads: int = Field(default=8, gt=0)
     observables: Literal["z", "parities"] = "parities"
+    gain: float | None = Field(default=None, gt=0)
 
 
 class _Circuit(_Widths):
@@ -30,7 +31,6 @@ class QuantumHeadConfig(_Circuit):
 
     name: Literal["quantum", "frozen", "unentangled"] = "quantum"
     reupload: bool = False
-    gain: float | None = Field(default=None, gt=0)
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
@@ -52,7 +52,6 @@ class TwinHeadConfig(_Widths):
     """The arguments of `qphead.controls.TwinHead`."""
 
     name: Literal["twin"] = "twin"
-    gain: float | None = Field(default=None, gt=0)
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""

@@ -13,6 +13,7 @@ def _preset(head: Settings, loss: str = "weighted") -> Settings:
         "head": head,
         "training": {"loss": loss},
         "balance": 0.0,
+        "relational_nms": False,
     }
 
 
@@ -43,7 +44,10 @@ PRESETS: dict[str, Settings] = {
 }
 
 # Where a model's defaults differ from the general ones.
-MODEL_DEFAULTS: dict[str, Settings] = {"frequency": {"balance": 0.0}, "tcar": tcar.DEFAULTS}
+MODEL_DEFAULTS: dict[str, Settings] = {
+    "frequency": {"balance": 0.0, "relational_nms": False},
+    "tcar": tcar.DEFAULTS,
+}
 
 # The widths and optimiser of the paper that a model comes from. CFEN: QPredSGG's Table I.
 PAPER_SETTINGS: dict[str, Settings] = {

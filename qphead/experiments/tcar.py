@@ -64,7 +64,6 @@ def usual_steps(images: int) -> int:
 DEFAULTS: dict[str, Any] = {
     "balance": 0.0,
     "select_by": "zR",
-    "relational_nms": True,
     "calibration": {
         "enabled": True,
         "bonus": 2.0,

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from qphead.experiments.calibration import Notify
-from qphead.experiments.config import Config, flatten
+from qphead.experiments.config import Config
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
 from qphead.experiments.history import History, Validation, contenders
@@ -24,8 +24,10 @@ from qphead.experiments.observing import (
     require_same_features,
     training_data,
 )
-from qphead.experiments.run_folder import RunFolder, read_tensors, write_tensors
+from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.settings import flatten
 from qphead.experiments.starting import first_model, head_only
+from qphead.experiments.storage import read_tensors, write_tensors
 from sgg_backbone import distributed
 from sgg_backbone.data import Dataset, Scenes
 from sgg_backbone.distributed import on_first
@@ -139,6 +141,7 @@ def _train(
     history = stored or History(
         total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
     )
+    trainer.total_steps = history.total_steps  # A run keeps the length that it began with.
     if state:
         trainer.load_state_dict(state)
         began -= history.validations[-1].seconds

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qphead.experiments import PRESETS, Config, configure
-from qphead.experiments.config import SCHEMA, flatten
+from qphead.experiments.config import SCHEMA
+from qphead.experiments.settings import flatten
 from qphead.experiments.trained import build_backbone
 from sgg_backbone.statistics import TrainingStatistics
 
@@ -34,6 +35,19 @@ def test_quantum_presets_are_table_ii(preset, loss, circuit, weights):
 @pytest.mark.parametrize("preset", [None, *PRESETS])
 def test_the_default_has_the_predicate_prior_and_no_preset_does(preset):
     assert (build_backbone(configure(preset=preset), VG150).prior is None) == (preset is not None)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_relational_nms_is_on_but_for_the_presets_and_the_frequency_table(preset):
+    assert not configure(preset=preset).relational_nms
+    models = [configure({"model": name}) for name in ("cfen", "tcar", "frequency")]
+    assert [config.relational_nms for config in models] == [True, True, False]
+
+
+@pytest.mark.parametrize("control", ["frozen", "unentangled", "bottleneck", "twin"])
+def test_a_control_keeps_the_circuits_gain(control):
+    config = configure({"head": control}, base=configure({"head.gain": 2.5}))
+    assert config.head.build(8, 3).gain == 2.5
 
 
 def test_classical_presets_differ_in_their_loss_alone():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from qphead.experiments import RunFolder, study
-from qphead.experiments.config import flatten
+from qphead.experiments.settings import flatten
 from qphead.experiments.storage import read_tensors, write_tensors
 from sgg_backbone import DataError
 

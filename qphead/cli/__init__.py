@@ -2,13 +2,28 @@
 
 import os
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from qphead.cli.commands import data, demo, diagnose, evaluate, hardware, predict, study, train
-from qphead.cli.output import harmless
+from qphead.cli.output import err, harmless
+
+
+class _Commands(TyperGroup):
+    """Typer turns Ctrl-C into a silent exit, so it is caught before that."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            err.print("Stopped. To go on, give the same command again.")
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Train, run and diagnose quantum heads for PyTorch models.",
     no_args_is_help=True,
     add_completion=False,

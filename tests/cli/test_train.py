@@ -54,6 +54,7 @@ def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
         stopped = qphead("train", data, "--out", tmp_path, "--preset", "Q3", *SMALL)
     assert stopped.exit_code == 130
     assert f"qphead train {data} --out {tmp_path} --resume" in stopped.stderr
+    assert stopped.stderr.count("Stopped") == 1
 
     resumed = qphead("train", data, "--out", tmp_path, "--resume", "--json")
     assert (resumed.stderr.count("val R@100"), json.loads(resumed.stdout)["total_steps"]) == (1, 2)
@@ -65,6 +66,16 @@ def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
     assert json.loads(paper.stdout).items() >= labels.items()
     table = qphead("evaluate", tmp_path, data, "--per-predicate").stdout
     assert all(word in table for word in ("standard protocol", "ng-mR", "wearing"))
+
+
+@pytest.mark.parametrize("command", ["data convert", "study controls", "train"])
+def test_ctrl_c_says_how_to_go_on(command, data, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("json.loads", interrupt)
+    stopped = qphead(*command.split(), data, "--out", tmp_path / "out")
+    assert (stopped.exit_code, "give the same command again" in stopped.stderr) == (130, True)
 
 
 def test_a_full_disk_leaves_no_part_of_a_file_and_says_how_to_go_on(

@@ -53,25 +53,21 @@ def study(
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     from qphead import experiments
 
-    try:
-        report = experiments.study(
-            name,
-            data,
-            folder,
-            seeds=None if seeds is None else _numbers(seeds),
-            only=only or (),
-            overrides=parse_assignments(assignments),
-            paper=paper,
-            split=split,
-            triplets=triplets,
-            workers=workers,
-            threads=threads,
-            device=device,
-            progress=lambda text: err.print(text, soft_wrap=True),
-        )
-    except KeyboardInterrupt:
-        err.print("Stopped. The same command goes on from here.")
-        raise typer.Exit(130) from None
+    report = experiments.study(
+        name,
+        data,
+        folder,
+        seeds=None if seeds is None else _numbers(seeds),
+        only=only or (),
+        overrides=parse_assignments(assignments),
+        paper=paper,
+        split=split,
+        triplets=triplets,
+        workers=workers,
+        threads=threads,
+        device=device,
+        progress=lambda text: err.print(text, soft_wrap=True),
+    )
     if as_json:
         print_json(report.to_dict())
     else:

@@ -8,7 +8,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from safetensors.torch import load_file
 from torch.distributed.run import parse_args
@@ -16,11 +15,11 @@ from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from qphead.cli import app
-from qphead.experiments import RunFolder, evaluate, load, train
+from qphead.experiments import RunFolder, evaluate
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.data.export import write_coco
 from tests.experiments import under_torchrun
-from tests.experiments.under_torchrun import CONFIGS, stop_after_a_validation
+from tests.experiments.under_torchrun import CONFIGS, stop_after_a_validation, train_in_float64
 
 TEST_IMAGES = 7
 
@@ -33,10 +32,10 @@ def both(tmp_path_factory):
     data = folder / "data"
     write_coco(replace(dataset, splits=dataset.splits | odd), data)
     for name, config in CONFIGS.items():
-        train(data, folder / name, config, device="cpu")
+        train_in_float64(data, folder / name, config)
     stopped = folder / "0" / "stopped"
     with pytest.raises(InterruptedError):
-        train(data, stopped, CONFIGS["cfen"], device="cpu", observer=stop_after_a_validation)
+        train_in_float64(data, stopped, CONFIGS["cfen"], observer=stop_after_a_validation)
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -61,27 +60,20 @@ def both(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("alone", "shared"), [("cfen",) * 2, ("tcar",) * 2, ("cfen", "stopped")])
+@pytest.mark.parametrize(
+    ("alone", "shared"), [*zip(CONFIGS, CONFIGS, strict=True), ("cfen", "stopped")]
+)
 def test_two_processes_match_one_at_the_same_global_batch(both, alone, shared):
     one, two = RunFolder(both / alone), RunFolder(both / "0" / shared)
     checkpoints = []
     for first, second in zip(one.history().validations, two.history().validations, strict=True):
-        assert second.loss == pytest.approx(first.loss, rel=1e-5)
+        assert second.loss == pytest.approx(first.loss, rel=1e-9)
         assert second.metrics == pytest.approx(first.metrics)
         weights = [load_file(run.checkpoint_file(first.step)) for run in (one, two)]
-        assert_close(*weights, rtol=1e-4, atol=1e-5)
+        assert_close(*weights, rtol=0, atol=1e-8)
         checkpoints.append(weights[1])
     # The weights, CFEN's class means among them, moved far more than that.
     assert max((checkpoints[0][k] - v).abs().max() for k, v in checkpoints[1].items()) > 1e-2
-
-
-def test_they_predict_alike_under_the_default_recipe(both):
-    scenes = synthetic_dataset(50).split("test")
-    one, two = (
-        np.vstack([each.predicate_scores for each in load(run).predict_scenes(scenes)])
-        for run in (both / "default", both / "0" / "default")
-    )
-    assert two == pytest.approx(one, abs=1e-4)
 
 
 def documented_commands():

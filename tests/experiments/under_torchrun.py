@@ -5,14 +5,15 @@ import json
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from qphead.cli import app
 from qphead.experiments import configure, train
-from sgg_backbone import Evaluator
+from sgg_backbone import Evaluator, training
+from sgg_backbone.batching import Batch
 
-# Weights are compared under SGD. Adam turns the rounding of a gradient that should be 0 into a full
-# step, so under the default recipe it is the predictions that must agree.
 COMMON = {
     "model.dropout": 0,
     "training": {"epochs": 2, "batch_size": 7, "validations": 2, "loss": "weighted"},
@@ -22,7 +23,7 @@ COMMON = {
 CONFIGS = {
     "cfen": configure(COMMON | {"model.state_features": 8}),
     "default": configure(
-        {"model.dropout": 0, "training": {"epochs": 2, "batch_size": 7, "validations": 1}}
+        {"model.dropout": 0, "training": {"epochs": 2, "batch_size": 7, "validations": 2}}
     ),
     "tcar": configure(
         COMMON
@@ -30,6 +31,24 @@ CONFIGS = {
         | {"calibration.reduction": 0, "calibration.weight": 0.5}
     ),
 }
+
+
+def train_in_float64(*arguments, **options):
+    """In float32, rounding can flip a ReLU, and the two runs then part by more than rounding."""
+    weights, start = training.class_weights, training.Trainer.__init__
+
+    def doubled(batch, device):
+        return replace(batch, boxes=batch.boxes.double())
+
+    def start_doubled(trainer, model, *arguments, **options):
+        start(trainer, model.double(), *arguments, **options)
+
+    with (
+        patch.object(Batch, "to", doubled),
+        patch.object(training, "class_weights", lambda *a, **k: weights(*a, **k).double()),
+        patch.object(training.Trainer, "__init__", start_doubled),
+    ):
+        train(*arguments, device="cpu", **options)
 
 
 def stop_after_a_validation(step, history):
@@ -49,8 +68,8 @@ def main(data, folder):
     folder = Path(folder) / os.environ["RANK"]
     folder.mkdir(exist_ok=True)
     for name, config in CONFIGS.items():
-        train(data, folder / name, config, device="cpu")
-    train(data, folder / "stopped", resume=True, device="cpu")
+        train_in_float64(data, folder / name, config)
+    train_in_float64(data, folder / "stopped", resume=True)
     notes = {"scored": 0}
     try:
         train(data, folder / "cfen", device="cpu")

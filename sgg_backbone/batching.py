@@ -74,6 +74,11 @@ def normalise_boxes(boxes: NDArray[np.floating], offsets: NDArray[np.int64]) -> 
     return np.hstack([near, np.maximum(far, near + _SMALLEST_SIDE)]).astype(np.float32)
 
 
+def pair_places(subjects: NDArray, objects: NDArray, box_counts: NDArray) -> NDArray:
+    """Return where each pair stands among its own image's in `Batcher.all_pairs`."""
+    return subjects * (box_counts - 1) + objects - (objects > subjects)
+
+
 class Batcher:
     """Cuts batches from ``scenes``. Box frames and trees are worked out once, here.
 

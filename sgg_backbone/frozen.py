@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sgg_backbone.arrays import offsets_of
-from sgg_backbone.batching import Batch
+from sgg_backbone.batching import Batch, pair_places
 from sgg_backbone.data import Scenes
 from sgg_backbone.inference import all_pair_features
 from sgg_backbone.models import Backbone
@@ -38,7 +38,7 @@ class PairFeatures:
         pairs, offsets = batch.pairs[rows].numpy(force=True), batch.box_offsets.numpy(force=True)
         owners = np.searchsorted(offsets, pairs[:, 0], side="right") - 1
         subjects, objects = pairs.T - offsets[owners]
-        within = subjects * (np.diff(offsets)[owners] - 1) + objects - (objects > subjects)
+        within = pair_places(subjects, objects, np.diff(offsets)[owners])
         places = self._starts[batch.images.numpy(force=True)[owners]] + within
         return torch.as_tensor(self._rows[places]).to(batch.pairs.device).transpose(0, 1)
 

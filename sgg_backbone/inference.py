@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sgg_backbone.arrays import as_integers, refuse
-from sgg_backbone.batching import Batch, Batcher
+from sgg_backbone.batching import Batch, Batcher, pair_places
 from sgg_backbone.data import Scenes
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.models import Backbone, DivergedError
@@ -58,9 +58,7 @@ def head_inputs(model: Backbone, scenes: Scenes, pairs: ArrayLike) -> Tensor:
         pairs: At least one row of image, subject box, object box; boxes count within the image.
     """
     images, subjects, objects = _checked_pairs(scenes, pairs).T
-    counts = scenes.box_counts[images]
-    # A subject's pairs are listed by object, leaving out the subject itself.
-    within = subjects * (counts - 1) + objects - (objects > subjects)
+    within = pair_places(subjects, objects, scenes.box_counts[images])
     needed, owners = np.unique(images, return_inverse=True)
     parts, places = [], []
     for group, batch, context in _encoded(model, scenes.select(needed)):

@@ -52,8 +52,9 @@ class _UnentangledLayer(QuantumLayer):
                 in_ansatz = not weights.isdisjoint(gate.params[0].parameters)
             if len(gate.qubits) == 1 or not in_ansatz:
                 body.append(gate)
-        definition = replace(self.definition, body=body)
-        self._assemble(definition, self.num_heads, self.backend, self.seed, self.weight)
+        self.definition = replace(self.definition, body=body)
+        self._run_on(self.backend, self.seed)
+        self._prepare()
 
 
 class _ClassicalHead(nn.Module):

@@ -1,6 +1,5 @@
 """Classification heads: the quantum one, and the classical one that it is compared with."""
 
-import copy
 import math
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import BackendLike
-from qphead.layer import QuantumLayer
+from qphead.layer import QuantumLayer, shallow_copy
 
 
 class QPHead(nn.Module):
@@ -64,8 +63,8 @@ class QPHead(nn.Module):
 
     def with_backend(self, backend: BackendLike, **options: Any) -> Self:
         """Return a head that shares this one's weights and runs on ``backend``."""
-        head = copy.copy(self)
-        head._modules = {**self._modules, "layer": self.layer.with_backend(backend, **options)}
+        head = shallow_copy(self)
+        head.layer = self.layer.with_backend(backend, **options)
         return head
 
     def extra_repr(self) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from qiskit import QuantumCircuit
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
 from qphead.circuits import HeadCircuit, ObservablesLike
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class _Ordinary:
@@ -97,42 +99,37 @@ class QuantumLayer(TorchConnector):
         seed: int | None = None,
         **options: Any,
     ) -> Self:
-        """Return a layer that shares this one's weights and runs on ``backend``."""
-        layer = type(self).__new__(type(self))
-        layer._assemble(
-            self.definition,
-            self.num_heads,
-            resolve_backend(backend, shots=shots, **options),
-            self.seed if seed is None else seed,
-            self.weight,
+        """Return a layer that shares this one's weights and runs on ``backend``.
+
+        It keeps this one's hooks, pruning and parametrisations.
+        """
+        layer = shallow_copy(self)
+        layer._run_on(
+            resolve_backend(backend, shots=shots, **options), self.seed if seed is None else seed
         )
-        return layer.train(self.training)
+        layer._prepare()
+        return layer
 
     def _assemble(
-        self,
-        definition: HeadCircuit,
-        num_heads: int,
-        backend: Backend,
-        seed: int | None,
-        weight: Tensor | None = None,
+        self, definition: HeadCircuit, num_heads: int, backend: Backend, seed: int | None
     ) -> None:
         # TorchConnector.__init__ registers its weights under two names, which safetensors and
         # load_state_dict(assign=True) cannot handle.
         nn.Module.__init__(self)
-        self.definition, self.backend = definition, backend
-        self.seed = checked_seed(seed)
+        self.definition = definition
         self.num_heads = whole_number("num_heads", num_heads)
         self.num_qubits = definition.num_qubits
         self.in_features = self.num_heads * definition.num_features
         self.out_features = self.num_heads * len(definition.observables)
-        self._runner = backend.runner(definition, self.num_heads, self.seed)
+        self._run_on(backend, seed)
         self._sparse = False
-        if weight is None:
-            self.weight = nn.Parameter(torch.empty(self.num_heads * len(definition.weight_params)))
-            self.reset_parameters()
-        else:
-            self.weight = weight
+        self.weight = nn.Parameter(torch.empty(self.num_heads * len(definition.weight_params)))
+        self.reset_parameters()
         self._prepare()
+
+    def _run_on(self, backend: Backend, seed: int | None) -> None:
+        self.backend, self.seed = backend, checked_seed(seed)
+        self._runner = backend.runner(self.definition, self.num_heads, self.seed)
 
     def reset_parameters(self) -> None:
         """Draw the weights uniformly from [0, 2π), with the layer's seed if it has one."""
@@ -230,6 +227,15 @@ class QuantumLayer(TorchConnector):
             f"in_features={self.in_features}, out_features={self.out_features}, "
             f"num_qubits={self.num_qubits}, num_heads={self.num_heads}, backend={self.backend}"
         )
+
+
+def shallow_copy(module: M) -> M:
+    """Return a module with the same parameters, children and hooks, in tables of its own."""
+    # copy.copy would share the tables, and refuses a parametrised module.
+    copied = type(module).__new__(type(module))
+    for name, value in nn.Module.__getstate__(module).items():
+        vars(copied)[name] = value.copy() if isinstance(value, dict | set) else value
+    return copied
 
 
 def _under_autocast(x: Tensor) -> bool:

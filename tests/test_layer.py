@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.connectors import TorchConnector
+from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
@@ -181,3 +182,40 @@ def test_a_wrong_width_says_what_to_do():
 def test_a_layer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"40 qubits.*GiB"):
         QuantumLayer(num_qubits=40, encoding="angle")
+
+
+class Scaled(QuantumLayer):
+    def __init__(self):
+        super().__init__(2, 1, 2, seed=0)
+        self.scale = torch.nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, x):
+        return self.scale * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: None,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+        lambda layer: parametrize.register_parametrization(layer, "weight", torch.nn.Tanh()),
+        lambda layer: layer.register_forward_hook(lambda module, x, outputs: -outputs),
+    ],
+    ids=["subclassed", "pruned", "parametrised", "hooked"],
+)
+def test_another_backend_computes_the_same_module_as_training_goes_on(change):
+    layer = Scaled()
+    change(layer)
+    other, x = layer.with_backend("aer"), sample(layer, 3)
+    other(x).sum().backward()
+    torch.optim.SGD(other.parameters(), lr=0.1).step()
+    assert list(map(id, other.parameters())) == list(map(id, layer.parameters()))
+    assert_close(other(x), layer(x))
+
+
+def test_another_backend_is_neither_bypassed_by_compiling_nor_shares_later_hooks():
+    layer = QuantumLayer(2, 1, 1, seed=0)
+    layer.compile(backend="eager")
+    other = layer.with_backend("exact", shots=1)
+    layer.register_forward_hook(lambda module, x, outputs: 0 * outputs)
+    assert_close(other(sample(layer, 3)).abs(), torch.ones(3, 2))

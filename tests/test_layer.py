@@ -5,7 +5,7 @@ import itertools
 import pytest
 import safetensors.torch
 import torch
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning.connectors import TorchConnector
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
@@ -164,6 +164,9 @@ def test_shot_noise_has_the_binomial_variance_and_exact_gradients(encoding):
         ({"ansatz": "qaoa"}, "'bel', 'sel'"),
         ({"observables": "x"}, "'z', 'parities'"),
         ({"observables": []}, "empty"),
+        ({"observables": None}, "must be a SparsePauliOp"),
+        ({"observables": {}}, "must be a SparsePauliOp"),
+        ({"observables": {"ZZZZ", "XXXX"}}, "no order"),
         ({"observables": ["ZZ"]}, "4 qubits"),
         ({"observables": [SparsePauliOp("ZZZZ", 1j)]}, "real"),
         ({"backend": "quantum"}, "exact"),
@@ -219,3 +222,15 @@ def test_another_backend_is_neither_bypassed_by_compiling_nor_shares_later_hooks
     other = layer.with_backend("exact", shots=1)
     layer.register_forward_hook(lambda module, x, outputs: 0 * outputs)
     assert_close(other(sample(layer, 3)).abs(), torch.ones(3, 2))
+
+
+@pytest.mark.parametrize(
+    "observable",
+    [{"IZ": 0.5, "II": 0.5, "XX": -2}, SparseObservable.from_list([("I0", 1), ("XX", -2)])],
+)
+def test_the_estimators_other_forms_are_one_observable_each(observable):
+    operator = SparsePauliOp(["IZ", "II", "XX"], [0.5, 0.5, -2])
+    expected = QuantumLayer(2, observables=[operator], seed=0)
+    x = sample(expected, 3)
+    for given in (observable, [observable]):
+        assert_close(QuantumLayer(2, observables=given, seed=0)(x), expected(x))

@@ -1,6 +1,6 @@
 """What a head measures, and the commuting groups in which it is measured."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -8,11 +8,12 @@ from typing import TypeAlias
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Pauli, SparsePauliOp
+from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
 
 from qphead.arguments import choice, whole_number
 
-ObservablesLike: TypeAlias = str | SparsePauliOp | Pauli | Iterable[SparsePauliOp | Pauli | str]
+_Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | Mapping[str, float] | str
+ObservablesLike: TypeAlias = _Observable | Iterable[_Observable]
 
 MAX_PARITY_QUBITS = 16
 
@@ -59,10 +60,7 @@ class Observables:
             outputs, ones = tuple(range(self.count)), (1.0,) * self.count
             self.groups = [MeasurementGroup("Z" * num_qubits, masks, outputs, ones)]
         else:
-            single = isinstance(observables, SparsePauliOp | Pauli)
-            given = [observables] if single else list(observables)
-            if not given:
-                raise ValueError('observables is empty. Give at least one, or "z".')
+            given = _listed(observables)
             self.count = len(given)
             self.groups = _commuting_groups([_hermitian(each, num_qubits) for each in given])
 
@@ -94,11 +92,27 @@ def _parities(num_qubits: int) -> Sequence[int]:
 _NAMED = {"z": _single_qubits, "parities": _parities}
 
 
-def _hermitian(observable: SparsePauliOp | Pauli | str, num_qubits: int) -> SparsePauliOp:
+def _listed(observables: ObservablesLike) -> list[_Observable]:
+    # These iterate too, but over the terms or factors of one operator.
+    single = isinstance(observables, SparsePauliOp | SparseObservable | Pauli | Mapping)
+    if single or not isinstance(observables, Iterable):
+        return [observables]
+    if isinstance(observables, set | frozenset):
+        raise ValueError("observables is a set, which gives the outputs no order. Give a list.")
+    if not (given := list(observables)):
+        raise ValueError('observables is empty. Give at least one, or "z".')
+    return given
+
+
+def _hermitian(observable: _Observable, num_qubits: int) -> SparsePauliOp:
     try:
+        if isinstance(observable, Mapping):
+            observable = SparsePauliOp(list(observable), list(observable.values()))
+        elif isinstance(observable, SparseObservable):
+            observable = SparsePauliOp.from_sparse_observable(observable)
         operator = SparsePauliOp(observable).simplify(atol=0, rtol=0)
         coefficients = operator.coeffs.astype(complex)
-    except (QiskitError, TypeError) as error:
+    except (QiskitError, TypeError, ValueError) as error:
         raise ValueError(
             f"An observable must be a SparsePauliOp with numeric coefficients, not {observable!r}."
         ) from error

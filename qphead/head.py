@@ -39,6 +39,11 @@ class QPHead(nn.Module):
             layer = QuantumLayer(seed=seed, **layer_options)
         elif layer_options:
             raise ValueError(f"Give either a layer or its options ({', '.join(layer_options)}).")
+        if not layer.in_features:
+            raise ValueError(
+                "The layer takes no features, so the logits would not depend on the input. "
+                "Name the circuit's inputs with from_circuit(circuit, input_params=...)."
+            )
         self.in_features = whole_number("in_features", in_features)
         self.num_classes = whole_number("num_classes", num_classes)
         self.gain = math.sqrt(2**layer.num_qubits + 1) if gain is None else gain

@@ -1,13 +1,12 @@
 """``QuantumLayer``: copies of one Qiskit circuit, side by side, as a PyTorch module."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 import torch
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import NeuralNetwork
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
-from qphead.circuits import HeadCircuit, ObservablesLike
+from qphead.circuits import HeadCircuit, ObservablesLike, ParametersLike
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -74,8 +73,8 @@ class QuantumLayer(TorchConnector):
     def from_circuit(
         cls,
         circuit: QuantumCircuit,
-        input_params: Iterable[Parameter] = (),
-        weight_params: Iterable[Parameter] | None = None,
+        input_params: ParametersLike = (),
+        weight_params: ParametersLike = None,
         observables: ObservablesLike = "z",
         num_heads: int = 1,
         backend: BackendLike = "exact",
@@ -85,7 +84,7 @@ class QuantumLayer(TorchConnector):
         """Make a layer from any unitary circuit; final measurements are ignored.
 
         A head's features follow ``input_params``, and its weights follow ``weight_params``, which
-        default to the circuit's other parameters.
+        default to the circuit's other parameters. A set is taken in the circuit's order.
         """
         definition = HeadCircuit.from_circuit(circuit, input_params, weight_params, observables)
         layer = cls.__new__(cls)
@@ -172,10 +171,15 @@ class QuantumLayer(TorchConnector):
             found = x.dtype if isinstance(x, Tensor) else type(x).__name__
             return TypeError(f"The input must be a real torch.Tensor, not {found}.")
         width = x.shape[-1] if x.ndim else 0
+        if not self.in_features:
+            advice = "Name the circuit's inputs with from_circuit(circuit, input_params=...)."
+        elif not width:
+            advice = f"Pass a tensor of shape (..., {self.in_features})."
+        else:
+            advice = f"Put nn.Linear({width}, {self.in_features}) in front, or use QPHead."
         return ValueError(
             f"This layer takes {self.in_features} features ({self.definition.num_features} for "
-            f"each of {self.num_heads} heads), but the input has {width}. "
-            f"Put nn.Linear({width}, {self.in_features}) in front, or use QPHead."
+            f"each of {self.num_heads} heads), but the input has {width}. {advice}"
         )
 
     def frozen(self) -> AbstractContextManager[None]:

@@ -5,12 +5,14 @@ import itertools
 import pytest
 import safetensors.torch
 import torch
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning.connectors import TorchConnector
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 
-from qphead import QuantumLayer
+from qphead import QPHead, QuantumLayer
 from qphead.circuits import ANSATZE, ENCODINGS
 from tests.references import as_function, pennylane_outputs, statevector_outputs, with_gradients
 
@@ -234,3 +236,37 @@ def test_the_estimators_other_forms_are_one_observable_each(observable):
     x = sample(expected, 3)
     for given in (observable, [observable]):
         assert_close(QuantumLayer(2, observables=given, seed=0)(x), expected(x))
+
+
+def rotations(count):
+    circuit = QuantumCircuit(1)
+    for index in range(count):
+        circuit.ry(Parameter(f"p{index:02}"), 0)
+    return circuit
+
+
+def test_a_set_of_parameters_has_the_circuits_order():
+    circuit = rotations(24)
+    inputs = set(circuit.parameters[:12])
+    head = QuantumLayer.from_circuit(circuit, inputs, set(circuit.parameters) - inputs).definition
+    assert [*head.input_params, *head.weight_params] == list(circuit.parameters)
+
+
+def test_inputs_may_be_one_parameter_or_none_but_not_names():
+    circuit = rotations(2)
+    first, second = circuit.parameters
+    assert QuantumLayer.from_circuit(circuit, second).definition.weight_params == (first,)
+    assert QuantumLayer.from_circuit(circuit, None).definition.weight_params == (first, second)
+    for names in ("p00", ["p00"]):
+        with pytest.raises(TypeError, match=r"input_params must list .* has 'p00'"):
+            QuantumLayer.from_circuit(circuit, names)
+
+
+def test_forgotten_inputs_are_named():
+    layer = QuantumLayer.from_circuit(rotations(2))
+    with pytest.raises(ValueError, match="input_params"):
+        layer(torch.zeros(3, 1))
+    with pytest.raises(ValueError, match="input_params"):
+        QPHead(8, 3, layer=layer)
+    with pytest.raises(ValueError, match=r"shape \(\.\.\., 64\)"):
+        QuantumLayer()()

@@ -2,7 +2,7 @@
 
 from qphead.circuits.ansatze import ANSATZE, basic_entangler_layers, strongly_entangling_layers
 from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, AngleEncoding, Encoding
-from qphead.circuits.head_circuit import HeadCircuit
+from qphead.circuits.head_circuit import HeadCircuit, ParametersLike
 from qphead.circuits.observables import MeasurementGroup, Observables, ObservablesLike
 from qphead.circuits.unitary import unitary_part
 
@@ -16,6 +16,7 @@ __all__ = [
     "MeasurementGroup",
     "Observables",
     "ObservablesLike",
+    "ParametersLike",
     "basic_entangler_layers",
     "strongly_entangling_layers",
     "unitary_part",

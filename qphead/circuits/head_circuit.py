@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
@@ -15,6 +16,8 @@ from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, Encoding
 from qphead.circuits.layouts import without_layout
 from qphead.circuits.observables import Observables, ObservablesLike
 from qphead.circuits.unitary import unitary_part
+
+ParametersLike: TypeAlias = Parameter | Iterable[Parameter] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +68,17 @@ class HeadCircuit:
     def from_circuit(
         cls,
         circuit: QuantumCircuit,
-        input_params: Iterable[Parameter],
-        weight_params: Iterable[Parameter] | None,
+        input_params: ParametersLike,
+        weight_params: ParametersLike,
         observables: ObservablesLike,
     ) -> "HeadCircuit":
         """Take a user's circuit. The weights default to its parameters that are not inputs."""
         body = unitary_part(circuit)
         present = list(circuit.parameters)
-        inputs = tuple(input_params)
+        inputs = _in_order("input_params", input_params, present)
         if weight_params is None:
-            taken = set(inputs)
-            weight_params = (each for each in present if each not in taken)
-        weights = tuple(weight_params)
+            weight_params = set(present).difference(inputs)
+        weights = _in_order("weight_params", weight_params, present)
         listed, known = Counter(inputs + weights), set(present)
         for names, fault in (
             ([each for each in listed if each not in known], "are not in the circuit"),
@@ -135,3 +137,21 @@ class HeadCircuit:
         for instruction in self.body.data[start:]:
             ansatz.append(instruction)
         return ansatz.assign_parameters(dict.fromkeys(inputs, 0.0), strict=False)
+
+
+def _in_order(name: str, given: ParametersLike, present: list[Parameter]) -> tuple[Parameter, ...]:
+    """Return the parameters as listed. A set, whose own order is chance, takes the circuit's."""
+    if given is None:
+        return ()
+    single = isinstance(given, str) or not isinstance(given, Iterable)
+    listed = [given] if single else list(given)
+    for each in listed:
+        if not isinstance(each, Parameter):
+            raise TypeError(
+                f"{name} must list Qiskit's Parameter objects, such as encoding.parameters, "
+                f"but it has {each!r}."
+            )
+    if isinstance(given, set | frozenset):
+        places = {each: place for place, each in enumerate(present)}
+        listed.sort(key=lambda each: places.get(each, -1))
+    return tuple(listed)

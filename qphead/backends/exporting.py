@@ -7,7 +7,7 @@ from qiskit.circuit import Parameter
 from torch import Tensor
 
 from qphead.backends.files import write_whole
-from qphead.backends.layers import LayerLike, layer_rows
+from qphead.backends.layers import LayerLike, check_layer, layer_rows
 from qphead.backends.translation import in_basis
 from qphead.circuits.qpy_files import to_qpy
 
@@ -26,6 +26,7 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
         x: One sample, ``(in_features,)``, to bind too. Without it the inputs stay parameters,
             named so that they sort in the order of ``layer.definition.input_values``.
     """
+    check_layer(layer)
     head = layer.definition
     sample = layer.weight.new_zeros(layer.num_heads * head.num_features) if x is None else x
     features, weights, _ = layer_rows(layer, sample)

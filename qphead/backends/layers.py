@@ -33,15 +33,20 @@ class HeadLike(Protocol):
     def encode(self, x: Tensor) -> Tensor: ...
 
 
+def check_layer(layer: object) -> None:
+    """Refuse anything but a ``QuantumLayer``, such as the head or the model around one."""
+    if not hasattr(layer, "definition"):
+        raise TypeError(
+            f"This takes a QuantumLayer, not {type(layer).__name__}. For a QPHead, pass "
+            "head.layer and head.encode(x); head.decode turns the layer's outputs into logits."
+        )
+
+
 def layer_rows(
     layer: LayerLike, x: Tensor | np.ndarray | None
 ) -> tuple[Tensor, Tensor, tuple[int, ...]]:
     """Return float64 features and weights in rows (sample, head), and the leading shape of x."""
-    if not hasattr(layer, "definition"):
-        raise TypeError(
-            f"This takes a QuantumLayer, not {type(layer).__name__}. For a QPHead, pass "
-            "head.layer and head.encode(x), and give the outputs to head.decode."
-        )
+    check_layer(layer)
     x = torch.zeros(0) if x is None else torch.as_tensor(x)
     width, leading = layer.num_heads * layer.definition.num_features, tuple(x.shape[:-1])
     if x.shape[-1:] != (width,) or x.is_complex() or not math.prod(leading):

@@ -18,7 +18,10 @@ def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
         ValueError: If the circuit has a reset, a mid-circuit measurement or control flow.
     """
     if not isinstance(circuit, QuantumCircuit):
-        raise TypeError(f"Expected a Qiskit QuantumCircuit, not {type(circuit).__name__}.")
+        raise TypeError(
+            f"Expected a Qiskit QuantumCircuit, not {type(circuit).__name__}. A QuantumLayer's "
+            "circuits are layer.ansatz and layer.circuit, and a QPHead's layer is head.layer."
+        )
     if not circuit.num_qubits:
         raise ValueError("The circuit has no qubits.")
     result = QuantumCircuit(circuit.num_qubits, name=circuit.name)

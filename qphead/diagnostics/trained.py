@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from qphead.arguments import whole_number
+from qphead.backends.layers import check_layer
 from qphead.diagnostics.entanglement import checked_subsystem
 from qphead.diagnostics.fidelity import bin_count
 from qphead.diagnostics.results import Result, Table
@@ -69,6 +70,7 @@ def diagnose_layer(
         num_bins: Bins of the fidelities' histogram.
         seed: Fixes the pairs.
     """
+    check_layer(layer)
     width, heads = layer.num_qubits, layer.num_heads
     chosen, num_bins = checked_subsystem(subsystem, width), bin_count(num_bins)
     rows = _rows(layer, features)

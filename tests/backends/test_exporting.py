@@ -4,7 +4,7 @@ import torch
 from qiskit import qasm3, qpy
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
-from qphead import QuantumLayer
+from qphead import QPHead, QuantumLayer
 from qphead.backends import export, trained_circuits
 from tests.backends.impostors import impostors
 
@@ -40,3 +40,8 @@ def test_a_users_gate_is_written_as_what_it_does():
     found = [state.expectation_value(each).real for each in layer.observables]
     np.testing.assert_allclose(found, layer().detach(), atol=1e-6)
     assert "ry" in circuit.count_ops()
+
+
+def test_a_head_is_told_to_give_its_layer(tmp_path):
+    with pytest.raises(TypeError, match=r"head\.layer"):
+        export(QPHead(8, 3), tmp_path)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from qiskit.quantum_info import entropy, partial_trace, state_fidelity
 
-from qphead import QuantumLayer
-from qphead.diagnostics import diagnose_layer, sampling
+from qphead import QPHead, QuantumLayer
+from qphead.diagnostics import diagnose_layer, expressibility, sampling
 from tests.diagnostics.circuits import statevectors
 
 
@@ -41,3 +41,11 @@ def test_each_head_against_qiskit(options, monkeypatch):
 def test_bad_features_are_refused(features, reason):
     with pytest.raises(ValueError, match=reason):
         diagnose_layer(QuantumLayer(), features)
+
+
+def test_a_module_in_place_of_its_part_is_told_which_to_give():
+    head = QPHead(8, 3)
+    with pytest.raises(TypeError, match=r"head\.layer and head\.encode"):
+        diagnose_layer(head, torch.ones(9, 8))
+    with pytest.raises(TypeError, match=r"layer\.ansatz"):
+        expressibility(head.layer)

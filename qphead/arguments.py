@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# Matplotlib's other formats include one that hands the picture's text to LaTeX.
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
@@ -28,3 +32,13 @@ def choice(name: str, value: object, options: Mapping[str, T]) -> T:
     if key not in options:
         raise ValueError(f"Unknown {name} {value!r}. Choose from {', '.join(map(repr, options))}.")
     return options[key]
+
+
+def picture_file(name: str, value: str | Path) -> Path:
+    """Return the path of a picture to write, or refuse one whose suffix names no format."""
+    path = Path(value).expanduser()
+    if path.suffix.lower() not in _PICTURES or path.is_dir():
+        raise ValueError(
+            f"{name} must name a file that ends in {', '.join(_PICTURES)}, not {value}."
+        )
+    return path

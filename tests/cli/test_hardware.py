@@ -146,3 +146,13 @@ def test_fine_tuning_on_a_devices_noise(run, tmp_path):
         tuned("d", "--backend", "ibm_fez")
     with pytest.raises(ValueError, match="its own model, head"):
         tuned("e", "--set", "head.num_heads=3")
+
+
+def test_the_chip_is_drawn_exactly_where_it_is_asked_for(run, tmp_path):
+    command = ["hardware", "plan", run, "data", "--backend", "fake_manila", "--pairs", 1, "--out"]
+    for name in ("job", "plan.json", "chip.pgf"):
+        with pytest.raises(ValueError, match=r"--out must name a file that ends in \.png"):
+            qphead(*command, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+    qphead(*command, tmp_path / "new" / "chip.PNG")
+    assert (tmp_path / "new" / "chip.PNG").read_bytes().startswith(b"\x89PNG")

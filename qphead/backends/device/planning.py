@@ -1,5 +1,6 @@
 """What running a layer on a device would take, worked out without sending anything."""
 
+import io
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
@@ -7,10 +8,12 @@ from typing import Any, cast
 import networkx as nx
 from torch import Tensor
 
+from qphead.arguments import picture_file
 from qphead.backends.device.chip import chip_graph
 from qphead.backends.device.damping import damping
 from qphead.backends.device.jobs import dispatcher_of
 from qphead.backends.device.tiling import Tile
+from qphead.backends.files import write_whole
 from qphead.backends.layers import HeadLike, LayerLike, layer_rows
 from qphead.backends.templates import template_of
 
@@ -66,8 +69,12 @@ class Plan:
         """Save a picture of the tiles on the chip, in the format of the path's suffix."""
         from qphead.backends.device.drawing import picture
 
+        path, content = picture_file("path", path), io.BytesIO()
         title = f"{len(self.tiles)} heads side by side on {self.backend}"
-        picture(self.chip, self.tiles, self.coordinates, title).savefig(path, dpi=150)
+        figure = picture(self.chip, self.tiles, self.coordinates, title)
+        figure.savefig(content, format=path.suffix[1:], dpi=150)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content.getvalue())
 
 
 def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
@@ -80,10 +87,8 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
         return plan(layer.layer, None if x is None else layer.encode(x))
     layer = cast(LayerLike, layer)
     features, weights, _ = layer_rows(layer, x)
-    dispatcher, angles = (
-        dispatcher_of(layer),
-        template_of(layer.definition).angles(features, weights),
-    )
+    dispatcher = dispatcher_of(layer)
+    angles = template_of(layer.definition).angles(features, weights)
     experiments, jobs = dispatcher.workload(angles)
     executor, first = dispatcher.executor, experiments[0].data
     coupling = [each.name for each in first.circuits[0] if len(each.qubits) == 2]

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from qphead.arguments import picture_file
 from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
@@ -13,8 +14,6 @@ group = typer.Typer(
     help="Inspect, convert, download and describe scene-graph data.", no_args_is_help=True
 )
 app.add_typer(group, name="data")
-
-_PLOTS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 DataPath = Annotated[Path, typer.Argument(help="A file or a folder, in any supported format.")]
 NewFolder = Annotated[Path, typer.Option("--out", help="A new or empty folder.")]
@@ -31,9 +30,7 @@ def inspect(
     from sgg_backbone.data import inspect_dataset, load_dataset, plot_long_tail
     from sgg_backbone.files import atomic_write
 
-    # Matplotlib's other formats include one that hands the predicates' names to LaTeX.
-    if plot and (plot.suffix.lower() not in _PLOTS or plot.is_dir()):
-        raise ValueError(f"--plot must name a file that ends in {', '.join(_PLOTS)}, not {plot}.")
+    plot = plot and picture_file("--plot", plot)
     dataset = load_dataset(path)
     if plot:
         with atomic_write(plot) as temporary:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from qphead.arguments import picture_file
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the gates, tiles, executions, jobs and QPU seconds of a run. Nothing is sent."""
+    picture = picture and picture_file("--out", picture)
     trial = options.trial()
     found, (branches, drawn, _) = trial.plan(), trial.features.shape
     if picture:

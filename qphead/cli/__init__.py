@@ -44,6 +44,8 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, FileExistsError) and error.filename:  # Making a folder ran into a file.
+        return f"A folder is needed, but {error.filename} is a file. Choose another path."
     if isinstance(error, OSError) and error.strerror:  # Without "[Errno 2]" in front.
         return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
     return str(error) or (

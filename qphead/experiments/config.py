@@ -1,5 +1,6 @@
 """One run's settings, put together from defaults, a preset, a TOML file and overrides."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -46,7 +47,7 @@ class Config(Section):
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     select_by: Goal = "mR"
     relational_nms: bool = True
-    backend: str = Field(default="exact", pattern=r"^(exact|noisy_\w+)$")
+    backend: str = "exact"
     start_from: str | None = None
     frozen_backbone: str | None = None
     model: ModelConfig = Field(default=CFENConfig(), discriminator="name")
@@ -54,10 +55,15 @@ class Config(Section):
     calibration: CalibrationConfig = CalibrationConfig()
     training: Recipe = Recipe()
 
-    @field_validator("backend", mode="before")
+    @field_validator("backend")
     @classmethod
-    def _lower_case(cls, name: Any) -> Any:
-        return name.lower() if isinstance(name, str) else name
+    def _differentiable(cls, name: str) -> str:
+        if not re.fullmatch(r"exact|noisy_\w+", name.lower()):
+            raise ValueError(
+                f"is {name!r}, but training takes 'exact' or a device's noise-aware model, such "
+                "as 'noisy_fez'. To try a trained run on a device, use `qphead hardware run`."
+            )
+        return name.lower()
 
     @field_validator("features", "detector", mode="before")
     @classmethod

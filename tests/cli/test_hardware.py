@@ -142,7 +142,7 @@ def test_fine_tuning_on_a_devices_noise(run, tmp_path):
     assert torch.equal(noisy.readout.weight, again.readout.weight)
     assert not torch.equal(noisy.readout.weight, tuned("c").readout.weight)
     assert torch.allclose(noisy.readout.weight, load(run).head.readout.weight, atol=2e-3)
-    with pytest.raises(ValueError, match="backend"):
+    with pytest.raises(ValueError, match="backend is 'ibm_fez', but training takes 'exact' or"):
         tuned("d", "--backend", "ibm_fez")
     with pytest.raises(ValueError, match="its own model, head"):
         tuned("e", "--set", "head.num_heads=3")

@@ -112,3 +112,10 @@ def test_the_demo_can_be_run_twice(tmp_path, monkeypatch):
     pictures = sorted(tmp_path.glob("runs/*/scene-graph.png"))
     assert len(pictures) == 2
     assert tmp_path / second["picture"] in pictures
+
+
+def test_a_file_in_place_of_the_output_folder_is_named(data, tmp_path, monkeypatch):
+    (tmp_path / "taken").write_text("mine")
+    monkeypatch.setattr("sys.argv", ["qphead", "train", str(data), "--out", f"{tmp_path}/taken"])
+    with pytest.raises(SystemExit, match=r"A folder is needed, but .*taken is a file"):
+        main()

@@ -1,5 +1,6 @@
 import json
 import resource
+from importlib.metadata import version
 
 import pytest
 from typer.testing import CliRunner
@@ -119,3 +120,7 @@ def test_a_file_in_place_of_the_output_folder_is_named(data, tmp_path, monkeypat
     monkeypatch.setattr("sys.argv", ["qphead", "train", str(data), "--out", f"{tmp_path}/taken"])
     with pytest.raises(SystemExit, match=r"A folder is needed, but .*taken is a file"):
         main()
+
+
+def test_the_version_is_printed():
+    assert qphead("--version").stdout == f"qphead {version('qphead')}\n"

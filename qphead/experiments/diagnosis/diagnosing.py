@@ -26,7 +26,8 @@ from qphead.experiments.diagnosis.subjects import (
     from_run,
     told_apart,
 )
-from qphead.experiments.evaluation import as_dataset, split_for
+from qphead.experiments.evaluation import split_for
+from qphead.experiments.observing import as_dataset
 from qphead.experiments.run_folder import RunFolder
 from sgg_backbone.data import Dataset
 

@@ -1,5 +1,6 @@
 """What a run sees of a data set: the one way in for training, evaluation and all that follows."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,11 @@ MAX_CLASSES, MAX_PREDICATES = 5000, 1000
 
 def as_dataset(data: Dataset | str | Path) -> Dataset:
     """Return a data set, reading it if given its path."""
+    if not isinstance(data, Dataset | str | os.PathLike):
+        raise TypeError(
+            f"data must be a Dataset or its path, not {type(data).__name__}. "
+            'For scenes of your own, use Dataset(vocabulary, {"train": scenes, "test": others}).'
+        )
     return data if isinstance(data, Dataset) else load_dataset(data)
 
 

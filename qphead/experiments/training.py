@@ -72,6 +72,11 @@ def train(
         observer: Told of the progress.
         notify: Told, in a sentence, of each stage that comes before the first step.
     """
+    if not isinstance(config, Config | None):
+        raise TypeError(
+            f"config must be a Config, not {type(config).__name__}. Make one with "
+            'configure({"training.epochs": 10}), configure(preset="Q3") or configure(file=...).'
+        )
     device = choose_device(device)
     distributed.join(device)
     if distributed.rank():

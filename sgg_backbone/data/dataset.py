@@ -47,6 +47,11 @@ class Dataset:
                 raise DataError(f"splits must be among {SPLITS}, but are {list(self.splits)}.")
             for name, scenes in self.splits.items():
                 with located(f"{name} split"):
+                    if not isinstance(scenes, Scenes):
+                        raise DataError(
+                            f"Scenes are needed, not {type(scenes).__name__}. Make them with "
+                            "Scenes.from_graphs(graphs)."
+                        )
                     _check_range(scenes, self.vocabulary)
             widths = {
                 name: 0 if scenes.features is None else scenes.features.shape[1]

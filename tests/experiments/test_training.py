@@ -158,3 +158,12 @@ def test_training_and_loading_with_visual_features(dataset, config, tmp_path):
     assert len(guess.pairs) == len(scene.boxes) * (len(scene.boxes) - 1)
     with pytest.raises(ValueError, match=r"synthetic data: .* takes 3 visual features"):
         evaluate(moved, dataset)
+
+
+def test_arguments_of_a_near_type_are_told_how_to_get_the_right_one(tmp_path):
+    dataset = synthetic_dataset(20)
+    with pytest.raises(TypeError, match=r"not dict\. Make one with configure"):
+        train(dataset, tmp_path / "run", {"training.epochs": 1})
+    with pytest.raises(TypeError, match="a Dataset or its path, not Scenes"):
+        train(dataset.split("train"), tmp_path / "run")
+    assert not list(tmp_path.iterdir())

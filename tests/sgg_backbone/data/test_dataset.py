@@ -131,3 +131,8 @@ def test_synthetic_predicates_depend_on_geometry(synthetic):
     on_top = hat[:, 1] - person[:, 1] < 0.2 * (person[:, 3] - person[:, 1])
     assert 0.5 < worn.mean() < 0.95
     assert (worn == on_top).all()
+
+
+def test_a_list_of_graphs_is_no_split():
+    with pytest.raises(DataError, match=r"train split: .*Scenes\.from_graphs"):
+        Dataset(SMALL.vocabulary, {"train": GRAPHS})

@@ -68,7 +68,7 @@ class Vision:
 
     def expect(self, *splits: Scenes) -> None:
         """Have the photos of all these splits checked together, before any long work on one."""
-        self._expected += [photo for scenes in splits for photo in _photos(scenes)]
+        self._expected += [photo for scenes in splits for photo in require_photos(scenes)]
 
     def describe_photo(self, photo: Photo, scene: Scenes) -> Scenes:
         """Return one image, whose boxes are in the photo's pixels, with features and a map."""
@@ -118,7 +118,7 @@ class Vision:
         return listed
 
     def _store(self, kind: str, network: NetworkName, scenes: Scenes, *inputs: np.ndarray) -> Store:
-        store = Store(kind, network, _photos(scenes), *inputs)
+        store = Store(kind, network, require_photos(scenes), *inputs)
         self.stores.append(store.path)
         return store
 
@@ -137,7 +137,8 @@ class Vision:
             )
 
 
-def _photos(scenes: Scenes) -> tuple[Path, ...]:
+def require_photos(scenes: Scenes) -> tuple[Path, ...]:
+    """Return the scenes' photos, or say how to do without."""
     if scenes.photos is None:
         raise DataError(
             "Visual features and detections need photos, but the data has none. Put them where "

@@ -24,7 +24,8 @@ from qphead.experiments.studies.workers import Bench, Workers, devices_for
 from qphead.experiments.training import fingerprint
 from sgg_backbone import distributed
 from sgg_backbone.data import Dataset
-from sgg_backbone.errors import DataError
+from sgg_backbone.errors import DataError, located
+from sgg_backbone.features.vision import require_photos
 
 
 def study(
@@ -76,7 +77,10 @@ def study(
     folder, only = StudyFolder(out), [only] if isinstance(only, str) else only
     dataset = training_data(data)
     plan_for = partial(Plan, spec, dataset, overrides=overrides or {}, paper=paper, only=only)
-    plan_for({})  # Refuses bad settings before the folder is made.
+    runs = plan_for({}).runs  # Refuses bad settings before the folder is made.
+    if all(run.config.features for run in runs.values()):
+        with located(dataset.source):
+            require_photos(dataset.split("train"))
     if split not in dataset.splits or not len(dataset.split(split).relations):
         raise DataError(f"{dataset.source} has no {split} relations. Score with --split val.")
     lists = None

@@ -215,6 +215,12 @@ def test_a_study_in_which_every_run_fails_still_reports(inputs, tmp_path):
     assert (tmp_path / "differences.csv").read_text().startswith("row,baseline,")
 
 
+def test_a_study_of_photos_is_refused_at_once_where_there_are_none(dataset, tmp_path):
+    with pytest.raises(ValueError, match="need photos"):
+        study("tcar", dataset, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
     cpu, file = torch.device("cpu"), tmp_path / "after"
     jobs = {

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from qphead.arguments import whole_number
 from qphead.circuits import HeadCircuit
 from qphead.circuits.observables import Observables
-from qphead.head import QPHead, check_width
+from qphead.head import QPHead, check_width, unit_gain
 from qphead.layer import QuantumLayer
 
 MAX_TWIN_QUBITS = 12
@@ -113,7 +113,7 @@ class BottleneckHead(_ClassicalHead):
     ) -> None:
         circuit = HeadCircuit.from_template(num_qubits, num_layers, encoding, ansatz, observables)
         inputs, outputs = circuit.num_features, len(circuit.observables)
-        gain = _gain(gain, num_qubits)
+        gain = unit_gain(num_qubits) if gain is None else gain
         super().__init__(in_features, num_classes, num_heads, inputs, outputs, gain)
         count = len(circuit.weight_params)
         self.weight = nn.Parameter(torch.randn(num_heads * count))
@@ -151,7 +151,7 @@ class TwinHead(_ClassicalHead):
         bits = torch.arange(width)[:, None] >> torch.arange(num_qubits) & 1
         (group,) = Observables(str(observables), num_qubits).groups
         masks = torch.tensor(group.masks) >> torch.arange(num_qubits)[:, None] & 1
-        gain = _gain(gain, num_qubits)
+        gain = unit_gain(num_qubits) if gain is None else gain
         super().__init__(in_features, num_classes, num_heads, width, masks.shape[1], gain)
         count = num_heads * width * (width - 1) // 2
         self.weight = nn.Parameter(torch.randn(count) / math.sqrt(width))
@@ -170,8 +170,3 @@ class TwinHead(_ClassicalHead):
     def mix(self, features: Tensor) -> Tensor:
         states = nn.functional.normalize(features, dim=-1, eps=1e-6) @ self.rotations().mT
         return states.square() @ self.signs
-
-
-def _gain(given: float | None, num_qubits: int) -> float:
-    """Return `QPHead`'s gain."""
-    return math.sqrt(2**num_qubits + 1) if given is None else given

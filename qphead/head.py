@@ -11,6 +11,11 @@ from qphead.backends import BackendLike
 from qphead.layer import QuantumLayer, shallow_copy
 
 
+def unit_gain(num_qubits: int) -> float:
+    """Return √(2ⁿ + 1), which gives a random state's expectation values variance 1."""
+    return math.sqrt(2**num_qubits + 1)
+
+
 class QPHead(nn.Module):
     """The quantum predicate head: logits = readout(gain · layer(tanh(projection(x)))).
 
@@ -46,7 +51,7 @@ class QPHead(nn.Module):
             )
         self.in_features = whole_number("in_features", in_features)
         self.num_classes = whole_number("num_classes", num_classes)
-        self.gain = math.sqrt(2**layer.num_qubits + 1) if gain is None else gain
+        self.gain = unit_gain(layer.num_qubits) if gain is None else gain
         with torch.random.fork_rng(devices=[], enabled=seed is not None):
             if seed is not None:
                 torch.default_generator.manual_seed(seed)

@@ -1,23 +1,33 @@
 """The heads that a configuration can name. To add one, add its class to `HeadConfig`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 from torch import nn
 
 from qphead.controls import BottleneckHead, FrozenCircuitHead, TwinHead, UnentangledHead
 from qphead.experiments.section import Section
-from qphead.head import MLPHead, QPHead
+from qphead.head import MLPHead, QPHead, unit_gain
 
 
 class _Widths(Section):
-    """What sets the widths of the quantum head and of its controls, so they share defaults."""
+    """What sets the widths of the quantum head and of its controls, so they share defaults.
+
+    Attributes:
+        relative_gain: The head's gain as a share of `unit_gain`, so that it suits any width. A
+            smaller one needs larger readout weights, which weight decay then holds back.
+    """
 
     name: str
-    num_qubits: int = Field(default=4, gt=0)
+    num_qubits: int = Field(default=4, gt=0, le=64)
     num_heads: int = Field(default=8, gt=0)
     observables: Literal["z", "parities"] = "parities"
-    gain: float | None = Field(default=None, gt=0)
+    relative_gain: float = Field(default=0.36, gt=0)
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments of the head's class."""
+        gain = self.relative_gain * unit_gain(self.num_qubits)
+        return self.model_dump(exclude={"name", "relative_gain"}) | {"gain": gain}
 
 
 class _Circuit(_Widths):
@@ -35,7 +45,7 @@ class QuantumHeadConfig(_Circuit):
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
         kind = {"quantum": QPHead, "frozen": FrozenCircuitHead, "unentangled": UnentangledHead}
-        return kind[self.name](in_features, num_classes, **self.model_dump(exclude={"name"}))
+        return kind[self.name](in_features, num_classes, **self.arguments())
 
 
 class BottleneckHeadConfig(_Circuit):
@@ -45,7 +55,7 @@ class BottleneckHeadConfig(_Circuit):
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
-        return BottleneckHead(in_features, num_classes, **self.model_dump(exclude={"name"}))
+        return BottleneckHead(in_features, num_classes, **self.arguments())
 
 
 class TwinHeadConfig(_Widths):
@@ -55,7 +65,7 @@ class TwinHeadConfig(_Widths):
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
-        return TwinHead(in_features, num_classes, **self.model_dump(exclude={"name"}))
+        return TwinHead(in_features, num_classes, **self.arguments())
 
 
 class LinearHeadConfig(Section):

@@ -26,6 +26,7 @@ def _circuit(num_qubits: int, encoding: str, ansatz: str, num_layers: int) -> Se
         "encoding": encoding,
         "ansatz": ansatz,
         "observables": "z",
+        "relative_gain": 1.0,
     }
 
 

@@ -64,6 +64,7 @@ def usual_steps(images: int) -> int:
 DEFAULTS: dict[str, Any] = {
     "balance": 0.0,
     "select_by": "zR",
+    "head": {"name": "quantum", "relative_gain": 1.0},
     "calibration": {
         "enabled": True,
         "bonus": 2.0,

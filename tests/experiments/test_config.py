@@ -46,8 +46,17 @@ def test_relational_nms_is_on_but_for_the_presets_and_the_frequency_table(preset
 
 @pytest.mark.parametrize("control", ["frozen", "unentangled", "bottleneck", "twin"])
 def test_a_control_keeps_the_circuits_gain(control):
-    config = configure({"head": control}, base=configure({"head.gain": 2.5}))
-    assert config.head.build(8, 3).gain == 2.5
+    config = configure({"head": control}, base=configure({"head.relative_gain": 0.5}))
+    assert config.head.build(8, 3).gain == 0.5 * 17**0.5
+
+
+@pytest.mark.parametrize("head", ["quantum", "twin"])
+def test_the_papers_keep_the_unit_gain(head):
+    for config in (
+        configure({"head": head}, preset="Q4a"),
+        configure({"model": "tcar", "head": head, "head.num_qubits": 8}),
+    ):
+        assert config.head.build(8, 3).gain == 257**0.5
 
 
 def test_classical_presets_differ_in_their_loss_alone():
@@ -136,9 +145,9 @@ def test_a_control_has_the_widths_of_the_circuit_that_it_replaces(control, sourc
 
 
 def test_none_takes_a_setting_back_unless_it_is_a_choice():
-    base = configure({"model": "tcar", "head.gain": 2})
-    config = configure({"head.gain": "None", "model.spatial": "None"}, base=base)
-    assert (config.head.gain, config.model.spatial) == (None, "none")
+    base = configure({"model": "tcar", "training.epochs": 2})
+    config = configure({"training.epochs": "None", "model.spatial": "None"}, base=base)
+    assert (config.training.epochs, config.model.spatial) == (None, "none")
 
 
 @pytest.mark.parametrize(

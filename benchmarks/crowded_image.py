@@ -13,7 +13,7 @@ from qphead.experiments import configure
 from qphead.experiments.trained import build_backbone
 from sgg_backbone import SceneGraph, Scenes
 from sgg_backbone.inference import predict_logits
-from sgg_backbone.scoring import with_scores
+from sgg_backbone.scoring import scorings
 from sgg_backbone.statistics import TrainingStatistics
 
 
@@ -31,7 +31,7 @@ def main() -> None:
 
     began = time.process_time()
     (raw,) = predict_logits(model, Scenes.from_graphs([graph]))
-    with_scores(raw, statistics.predicate_counts, 0, nms=True)
+    scorings(raw, statistics.predicate_counts, [0], nms=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{len(raw.pairs):,} pairs: {time.process_time() - began:.1f} CPU s, peak {peak:.2f} GB")
 

@@ -4,9 +4,10 @@ Labels and predicates count from 1, and 0 is background. Boxes are ``(x1, y1, x2
 Constructors take lists, NumPy arrays or tensors on any device, and keep NumPy arrays.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -142,6 +143,12 @@ class Prediction:
         vars(self).update(
             boxes=boxes, labels=labels, label_scores=sureness, pairs=pairs, predicate_scores=scores
         )
+
+    def rescored(self, predicate_scores: np.ndarray) -> Self:
+        """Return it with other scores, which must be finite and of the same shape: not checked."""
+        other = copy.copy(self)
+        vars(other).update(predicate_scores=predicate_scores)
+        return other
 
     def top_triplets(self, k: int, graph_constraint: bool = True) -> RankedTriplets:
         """Return the ``k`` best triplets by subject score × object score × predicate score.

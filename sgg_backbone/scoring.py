@@ -1,14 +1,13 @@
 """From a model's logits to the scores that are ranked, and from those to metrics."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from sgg_backbone.graphs import Prediction, SceneGraph
 from sgg_backbone.metrics import Evaluator
 from sgg_backbone.statistics import TrainingStatistics
-from sgg_backbone.suppression import relational_nms
+from sgg_backbone.suppression import near_duplicates, suppress
 
 
 def predicate_scores(
@@ -43,13 +42,15 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(1, keepdims=True)
 
 
-def with_scores(
-    raw: Prediction, predicate_counts: np.ndarray, balance: float, nms: bool = False
-) -> Prediction:
-    """Return a prediction that holds logits with `predicate_scores` in their place."""
-    scores = predicate_scores(raw.predicate_scores, predicate_counts, balance)
-    scored = replace(raw, predicate_scores=scores)
-    return relational_nms(scored) if nms else scored
+def scorings(
+    raw: Prediction, predicate_counts: np.ndarray, balances: Iterable[float], nms: bool = False
+) -> list[Prediction]:
+    """Return, for each balance, a prediction that held logits with `predicate_scores` instead."""
+    logits = raw.predicate_scores
+    scored = [raw.rescored(predicate_scores(logits, predicate_counts, b)) for b in balances]
+    if nms and (alike := near_duplicates(raw)).sum() > len(alike):
+        return [suppress(each, alike) for each in scored]
+    return scored
 
 
 def measure(
@@ -69,14 +70,14 @@ def measure(
     NMS have no effect.
     """
     seen = statistics.triplet_counts[:, :3] if zero_shot_triplets is None else None
-    counts = statistics.predicate_counts
+    counts, standard = statistics.predicate_counts, protocol == "standard"
     evaluators = [
         Evaluator(statistics.num_predicates, zero_shot_triplets, seen, protocol=protocol)
         for _ in balances
     ]
     for raw, truth in zip(predictions, truths, strict=True):
-        for evaluator, balance in zip(evaluators, balances, strict=True):
-            evaluator.update(
-                with_scores(raw, counts, balance, nms) if protocol == "standard" else raw, truth
-            )
+        scored = scorings(raw, counts, balances, nms) if standard else [raw] * len(balances)
+        tallies = evaluators[0].tallies_of(scored, truth)
+        for evaluator, tally in zip(evaluators, tallies, strict=True):
+            evaluator.tally += tally
     return evaluators

@@ -1,7 +1,6 @@
 """Relational non-maximum suppression (Lin et al., 2022), as T-CAR applies it."""
 
 import heapq
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,8 +15,18 @@ def relational_nms(prediction: Prediction, min_iou: float = 0.5) -> Prediction:
     keeps its predicate. That predicate's probability becomes 0 for its rivals still to go, which
     so fall to their next one. ``prediction`` must hold probabilities.
     """
-    boxes, labels, pairs = prediction.boxes, prediction.labels, prediction.pairs
-    alike = (box_iou(boxes, boxes) >= min_iou) & (labels[:, None] == labels)
+    return suppress(prediction, near_duplicates(prediction, min_iou))
+
+
+def near_duplicates(prediction: Prediction, min_iou: float = 0.5) -> np.ndarray:
+    """Return ``[n, n]``: which boxes have one label, and overlap at ``min_iou`` or more."""
+    boxes, labels = prediction.boxes, prediction.labels
+    return (box_iou(boxes, boxes) >= min_iou) & (labels[:, None] == labels)
+
+
+def suppress(prediction: Prediction, alike: np.ndarray) -> Prediction:
+    """Return `relational_nms`, given the boxes' `near_duplicates`."""
+    pairs = prediction.pairs
     contested = np.flatnonzero((alike.sum(1) > 1)[pairs].any(1))
     if not len(contested):
         return prediction
@@ -40,4 +49,4 @@ def relational_nms(prediction: Prediction, min_iou: float = 0.5) -> Prediction:
         waiting[subject, obj] = -1
         rivals = waiting[alike[subject]][:, alike[obj]]
         real[rivals[rivals >= 0], real[row].argmax()] = 0
-    return replace(prediction, predicate_scores=scores)
+    return prediction.rescored(scores)

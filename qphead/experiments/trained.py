@@ -23,7 +23,7 @@ from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference import head_inputs, pair_classes, predict_logits
 from sgg_backbone.models import Backbone
 from sgg_backbone.named_graph import NamedGraph
-from sgg_backbone.scoring import predicate_scores, with_scores
+from sgg_backbone.scoring import predicate_scores, scorings
 from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
 
@@ -113,7 +113,7 @@ class TrainedModel:
             ),
         )
         return (
-            with_scores(raw, counts, self.balance, self.config.relational_nms)
+            scorings(raw, counts, [self.balance], self.config.relational_nms)[0]
             for raw in predict_logits(self.backbone, self._with_known_geometry(scenes))
         )
 

@@ -67,21 +67,23 @@ class Evaluator:
 
     def update(self, prediction: Prediction, truth: SceneGraph) -> None:
         """Add one image. With no annotated relation it does not count; with no pair it scores 0."""
-        self.tally += self.tally_of(prediction, truth)
+        self.tally += self.tallies_of([prediction], truth)[0]
 
-    def tally_of(self, prediction: Prediction, truth: SceneGraph) -> np.ndarray:
-        """Return what one image would add to `tally`."""
-        self._check(prediction, truth)
+    def tallies_of(self, scorings: Sequence[Prediction], truth: SceneGraph) -> np.ndarray:
+        """Return what an image would add to `tally`, for predictions that differ only in scores."""
+        self._check(scorings[0], truth)
+        tallies = np.zeros((len(scorings), *self.tally.shape))
         if not len(truth.relations):
-            return np.zeros_like(self.tally)
+            return tallies
         groups = self._groups(truth)
         if self.protocol == "standard":
-            ranks = standard_ranks(prediction, truth, self.ks[-1])
+            ranks = standard_ranks(scorings, truth, self.ks[-1])
             groups /= np.maximum(groups.sum(0), 1)  # An image weighs 1 in each group that it has.
         else:
-            ranks = annotated_pair_ranks(prediction, truth, self.ks[-1])
-        hits = (ranks[:, None] < np.array(self.ks)[:, None]) @ groups
-        return np.vstack([*hits, groups.sum(0)])
+            ranks = np.array([annotated_pair_ranks(each, truth, self.ks[-1]) for each in scorings])
+        hits = (ranks[:, :, None] < np.array(self.ks)[:, None]) @ groups
+        tallies[:, :-1], tallies[:, -1] = hits.reshape(tallies[:, :-1].shape), groups.sum(0)
+        return tallies
 
     def compute(self) -> dict[str, Any]:
         """Return ``"protocol"``, and fractions under ``"R@K"``, ``"mR@K"``, ``"F@K"``, ``"zR@K"``.

@@ -1,5 +1,6 @@
 """Where in a prediction's ranking each annotation is first found."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,24 +11,26 @@ from sgg_backbone.graphs import Prediction, SceneGraph, box_iou
 MIN_IOU = 0.5
 
 
-def standard_ranks(prediction: Prediction, truth: SceneGraph, k: int) -> np.ndarray:
-    """Return ``[2, r]`` ranks among all pairs, with and without the graph constraint.
+def standard_ranks(scorings: Sequence[Prediction], truth: SceneGraph, k: int) -> np.ndarray:
+    """Return ``[scorings, 2, r]`` ranks among all pairs, with and without the graph constraint.
 
-    Ranks count from 0, and an annotation that is not among the best ``k`` gets ``k``.
+    The scorings share their boxes and labels. Ranks count from 0, and an annotation that is not
+    among the best ``k`` gets ``k``.
     """
-    if prediction.predicate_scores.min(initial=0) < 0:
+    if any(each.predicate_scores.min(initial=0) < 0 for each in scorings):
         raise DataError(
             "The standard protocol multiplies probabilities, but predicate_scores has negative "
             "values. Apply a softmax to logits."
         )
-    same = box_iou(truth.boxes, prediction.boxes) >= MIN_IOU
-    same &= truth.labels[:, None] == prediction.labels
-    rankings = (prediction.top_triplets(k, constraint).relations for constraint in (True, False))
-    return np.array([_first_match(ranking, truth.relations, same, k) for ranking in rankings])
+    same = box_iou(truth.boxes, scorings[0].boxes) >= MIN_IOU
+    same &= truth.labels[:, None] == scorings[0].labels
+    rankings = (each.top_triplets(k, rule).relations for each in scorings for rule in (True, False))
+    ranks = [_first_match(ranking, truth.relations, same, k) for ranking in rankings]
+    return np.reshape(ranks, (len(scorings), 2, -1))
 
 
 def annotated_pair_ranks(prediction: Prediction, truth: SceneGraph, k: int) -> np.ndarray:
-    """Return ranks as :func:`standard_ranks` does, among the annotated pairs alone.
+    """Return ``[2, r]`` ranks like those of `standard_ranks`, among the annotated pairs alone.
 
     Predicate scores are ranked as given. This protocol has no graph constraint, so the two rows
     are equal. Boxes are matched by index where they are the annotated ones, and else by overlap.

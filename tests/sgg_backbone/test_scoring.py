@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sgg_backbone import Prediction, SceneGraph
+from sgg_backbone import Evaluator, Prediction, SceneGraph, relational_nms
 from sgg_backbone.scoring import measure, predicate_scores
 from sgg_backbone.statistics import TrainingStatistics
 
@@ -21,3 +21,21 @@ def test_each_balance_is_scored_and_zero_shot_follows_the_training_counts():
     raw = Prediction(truth.boxes, truth.labels, [1, 1], [[0, 1]], np.log([[0.2, 0.7, 0.1]]))
     results = [evaluator.compute() for evaluator in measure([raw], [truth], statistics, [0, 1])]
     assert [(result["R@20"], result["zR@20"]) for result in results] == [(0, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_balances_scored_together_equal_each_scored_alone(seed):
+    rng, balances = np.random.default_rng(seed), [0, 0.5, 1]
+    statistics = TrainingStatistics(1, 2, 3, 0, [[1, 1, 2, 50], [2, 2, 1, 5], [1, 3, 1, 1]])
+    corners, labels = rng.uniform(0, 30, (8, 2)), rng.integers(1, 3, 8)
+    boxes, pairs = np.hstack([corners, corners + 50]), np.argwhere(~np.eye(8, dtype=bool))
+    truth = SceneGraph(boxes, labels, np.c_[pairs[::3], rng.integers(1, 4, 19)])
+    logits, given = rng.normal(size=(56, 4)), (boxes, labels, np.ones(8), pairs)
+    together = measure([Prediction(*given, logits)], [truth], statistics, balances, nms=True)
+    for evaluator, balance in zip(together, balances, strict=True):
+        alone = Evaluator(3, seen_triplets=statistics.triplet_counts[:, :3])
+        scores = predicate_scores(logits, statistics.predicate_counts, balance)
+        suppressed = relational_nms(Prediction(*given, scores))
+        alone.update(suppressed, truth)
+        assert (suppressed.predicate_scores != scores).any()
+        assert evaluator.compute() == alone.compute()

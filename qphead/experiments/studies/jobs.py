@@ -26,7 +26,7 @@ from sgg_backbone.files import write_json
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference import PAIRS_AT_ONCE, predict_logits
 from sgg_backbone.metrics import PROTOCOLS, Evaluator
-from sgg_backbone.scoring import measure, with_scores
+from sgg_backbone.scoring import measure, scorings
 from sgg_backbone.training import seeded
 from sgg_backbone.triplets.plausibility import Method
 
@@ -58,14 +58,13 @@ def score(run: Path, inference: Inference, split: str, file: Path, bench: Bench)
         seconds.append(spent)
         if not len(truth.relations):
             continue
-        standard = {
-            each: evaluators["standard"].tally_of(with_scores(raw, counts, each, nms), truth)
-            for each in {balance, *curve}
-        }
-        for each, total in curve.items():
-            total.tally += standard[each]
-        rows["standard"].append(standard[balance].ravel())
-        rows["annotated-pairs"].append(evaluators["annotated-pairs"].tally_of(raw, truth).ravel())
+        scored = scorings(raw, counts, [balance, *curve], nms)
+        chosen, *others = evaluators["standard"].tallies_of(scored, truth)
+        for total, tally in zip(curve.values(), others, strict=True):
+            total.tally += tally
+        rows["standard"].append(chosen.flatten())
+        paired = evaluators["annotated-pairs"].tallies_of([raw], truth)
+        rows["annotated-pairs"].append(paired.ravel())
 
     labels = {"task": task, "split": split, "step": model.step}
     labels |= {"balance": balance, "relational_nms": nms}

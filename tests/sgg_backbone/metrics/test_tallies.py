@@ -20,7 +20,7 @@ def test_a_resample_scores_as_an_evaluator_given_the_drawn_images(protocol):
     predicates = data.vocabulary.num_predicates
     images = [(guess(t, predicates + 1, rng), t) for t in data.split("train") if len(t.relations)]
     evaluator = Evaluator(predicates, seen_triplets=[], ks=(2, 5), protocol=protocol)
-    tallies = sparse.csr_array([evaluator.tally_of(*image).ravel() for image in images])
+    tallies = sparse.csr_array([evaluator.tallies_of([p], t).ravel() for p, t in images])
 
     drawn = bootstrap(tallies, (2, 5), protocol, resamples=3, seed=4)
 

@@ -1,0 +1,1 @@
+"""Every command and public entry point, at a usual size and at ten times that."""

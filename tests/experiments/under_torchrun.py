@@ -76,13 +76,13 @@ def main(data, folder):
     except FileExistsError as error:
         notes["refusal"] = str(error)
 
-    update = Evaluator.update
+    tallies_of = Evaluator.tallies_of
 
-    def counted(self, prediction, truth):
+    def counted(self, scorings, truth):
         notes["scored"] += 1
-        update(self, prediction, truth)
+        return tallies_of(self, scorings, truth)
 
-    Evaluator.update = counted
+    Evaluator.tallies_of = counted
     with suppress(SystemExit):
         app(["evaluate", str(folder.parent / "cfen"), data, "--json", "--device", "cpu"])
     (folder / "notes.json").write_text(json.dumps(notes))

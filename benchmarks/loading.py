@@ -7,16 +7,11 @@ table on the full-size file, and times the scoring of its test split.
 
 import argparse
 import json
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
+from benchmarks.processes import in_fresh_process, peak_bytes
 from qphead.cli.output import print_table
 
 IMAGES, BOXES, RELATIONS = 108_073, 1_100_000, 620_000
@@ -101,13 +96,7 @@ def measure_scoring(folder: Path) -> list[str]:
 
 
 def peak_megabytes() -> str:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6:.0f}"
-
-
-def in_fresh_process(job: Callable[[Path], Any], path: Path) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, path).result()
+    return f"{peak_bytes() / 1e6:.0f}"
 
 
 def main() -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.interfaces import measure
 from benchmarks.interfaces.commands import COMMANDS
-from benchmarks.interfaces.measure import Cost, in_fresh_process, run_command
+from benchmarks.interfaces.measure import Cost, run_command
+from benchmarks.processes import in_fresh_process
 
 SCALES = (1, 10)
 
@@ -37,7 +38,7 @@ def main() -> None:
         folders = {scale: Path(root, str(scale)) for scale in SCALES}
         for scale, folder in folders.items():
             folder.mkdir()
-            in_fresh_process(folder, measure.write_inputs, scale)
+            in_fresh_process(measure.write_inputs, scale, folder=folder)
 
         print(heading("Command", "Seconds"))
         for name, (line, usual, unit) in COMMANDS.items():
@@ -48,10 +49,12 @@ def main() -> None:
                 print(row(name, usual, unit, costs, 1), flush=True)
 
         print(heading("Call", "Milliseconds"))
-        for name, usual, unit in in_fresh_process(folders[1], measure.list_calls):
+        for name, usual, unit in in_fresh_process(measure.list_calls):
             if chosen(name):
                 scales = SCALES if usual else SCALES[:1]
-                costs = [in_fresh_process(folders[s], measure.time_call, name, s) for s in scales]
+                costs = [
+                    in_fresh_process(measure.time_call, name, s, folder=folders[s]) for s in scales
+                ]
                 print(row(name, usual, unit, costs, 1000), flush=True)
 
 

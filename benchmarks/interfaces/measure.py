@@ -3,32 +3,22 @@
 Torch is imported in the children alone, since a child's peak memory starts at its parent's.
 """
 
-import multiprocessing
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-_BYTES = 1 if sys.platform == "darwin" else 1024
+from benchmarks.processes import peak_bytes
 
 
 class Cost(NamedTuple):
     seconds: float
     peak: int
-
-
-def in_fresh_process(folder: Path, job: Callable[..., Any], *arguments: Any) -> Any:
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, os.chdir, (folder,)) as pool:
-        return pool.submit(job, *arguments).result()
 
 
 def run_command(folder: Path, line: str) -> Cost:
@@ -42,7 +32,7 @@ def run_command(folder: Path, line: str) -> Cost:
         if child.returncode:
             log.seek(0)
             sys.exit(f"qphead {line} failed:\n{log.read()}")
-    return Cost(seconds, usage.ru_maxrss * _BYTES)
+    return Cost(seconds, peak_bytes(usage))
 
 
 def write_inputs(scale: int) -> None:
@@ -66,5 +56,4 @@ def time_call(name: str, scale: int) -> Cost:
         times.clear()
         while sum(times) < 0.3:
             times.append(timeit.timeit(job, number=1))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES
-    return Cost(statistics.median(times), peak)
+    return Cost(statistics.median(times), peak_bytes())

@@ -53,16 +53,16 @@ def score(run: Path, inference: Inference, split: str, file: Path, bench: Bench)
     evaluators = {protocol: evaluator(protocol) for protocol in PROTOCOLS}
     curve = {each: evaluator("standard") for each in CURVE_BALANCES}
     rows: dict[str, list[np.ndarray]] = {protocol: [] for protocol in PROTOCOLS}
-    counts, seconds = statistics.predicate_counts, []
+    counts, seconds, balances = statistics.predicate_counts, [], list({balance, *curve})
     for (raw, spent), truth in zip(_timed(model, seen, bench), observed.annotated, strict=True):
         seconds.append(spent)
         if not len(truth.relations):
             continue
-        scored = scorings(raw, counts, [balance, *curve], nms)
-        chosen, *others = evaluators["standard"].tallies_of(scored, truth)
-        for total, tally in zip(curve.values(), others, strict=True):
-            total.tally += tally
-        rows["standard"].append(chosen.flatten())
+        scored = evaluators["standard"].tallies_of(scorings(raw, counts, balances, nms), truth)
+        standard = dict(zip(balances, scored, strict=True))
+        for each, total in curve.items():
+            total.tally += standard[each]
+        rows["standard"].append(standard[balance].flatten())
         paired = evaluators["annotated-pairs"].tallies_of([raw], truth)
         rows["annotated-pairs"].append(paired.ravel())
 

@@ -69,6 +69,18 @@ def test_interrupt_resume_and_evaluate(data, tmp_path, monkeypatch):
     assert all(word in table for word in ("standard protocol", "ng-mR", "wearing"))
 
 
+def test_ctrl_c_under_torchrun_does_not_advise_a_command_that_would_be_refused(
+    data, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        monkeypatch.setattr("sgg_backbone.distributed.launched", lambda: True)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "train_until", interrupt)
+    stopped = qphead("train", data, "--out", tmp_path, *SMALL)
+    assert (stopped.exit_code, "same command" in stopped.stderr) == (130, False)
+
+
 @pytest.mark.parametrize("command", ["data convert", "study controls", "train"])
 def test_ctrl_c_says_how_to_go_on(command, data, tmp_path, monkeypatch):
     def interrupt(*_, **__):

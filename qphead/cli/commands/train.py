@@ -142,8 +142,8 @@ def train(
         if unfinished and not distributed.launched():
             again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume"])
             err.print(f"Stopped. To go on from the last validation:\n  {again}", soft_wrap=True)
-            if isinstance(error, KeyboardInterrupt):
-                raise typer.Exit(130) from None
+        if unfinished and isinstance(error, KeyboardInterrupt):
+            raise typer.Exit(130) from None  # The general advice would leave out --resume.
         raise
 
     if distributed.rank():

@@ -7,12 +7,12 @@ import sys
 import traceback
 
 import pytest
+import requests
 import torch
 from qiskit.providers import BackendV2, Options
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import QiskitRuntimeService
-from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 
 from qphead import QPHead, QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, plan, submit
@@ -27,7 +27,7 @@ def test_without_a_budget_nobody_is_contacted(service, tmp_path):
     for call in (lambda: layer(X), lambda: submit(layer, X, out=tmp_path / "job")):
         with pytest.raises(BudgetError, match="max_qpu_seconds"):
             call()
-    assert service.connections == 0
+    assert not service.requests
     assert not (tmp_path / "job").exists()
 
 
@@ -95,12 +95,12 @@ def test_a_charge_that_is_not_final_is_neither_believed_nor_forgotten(service, t
 
 
 def test_a_job_that_never_arrived_keeps_no_time_aside(service):
-    def refuse(**job):
-        raise RequestsApiError("Connection refused.")
+    def refuse(request):
+        raise requests.ConnectionError("Connection refused.")
 
     layer = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=9)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(service, "program_run", refuse)
+        patch.setattr(service, "create_job", refuse)
         with pytest.raises(ConnectionError):
             layer(X)
     layer(X)

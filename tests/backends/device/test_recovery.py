@@ -1,4 +1,4 @@
-"""Kills, dropped connections and failed jobs, against the stand-in service."""
+"""Kills, dropped connections and failed jobs, against a mock of IBM Quantum's HTTP API."""
 
 import errno
 import itertools
@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import requests
 import torch
-from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 
 from qphead import QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, status, submit
@@ -70,11 +70,11 @@ def interrupt(patch, step, error, targets):
 @pytest.mark.parametrize(
     ("error", "seen", "targets", "least"),
     [
-        (Killed(), Killed, [(JobFolder, "write"), (StandIn, "program_run")], 28),
+        (Killed(), Killed, [(JobFolder, "write"), (StandIn, "create_job")], 28),
         (
-            RequestsApiError("Read timed out."),
+            requests.ReadTimeout("Read timed out."),
             ConnectionError,
-            [(StandIn, name) for name in ("program_run", "job_results", "job_metadata")],
+            [(StandIn, name) for name in ("create_job", "job_results", "job_metrics")],
             12,
         ),
         (OSError(errno.ENOSPC, "No space left on device"), OSError, [(os, "fsync")], 24),
@@ -104,8 +104,8 @@ def test_a_process_killed_between_submitting_and_recording(service, tmp_path):
 import os, signal, pytest
 from tests.backends.device.test_recovery import *
 service = StandIn({str(service.folder)!r}, pytest.MonkeyPatch())
-accept = service.program_run
-service.program_run = lambda **job: (accept(**job), os.kill(os.getpid(), signal.SIGKILL))
+accept = service.create_job
+service.create_job = lambda request: (accept(request), os.kill(os.getpid(), signal.SIGKILL))
 submit(on_device(), X, out={str(tmp_path / "job")!r})
 """
     child = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[3])
@@ -120,7 +120,7 @@ submit(on_device(), X, out={str(tmp_path / "job")!r})
 
 def test_a_job_that_is_listed_late_is_not_sent_again(service, tmp_path, monkeypatch):
     with pytest.MonkeyPatch.context() as patch:
-        interrupt(patch, 1, Killed(), [(StandIn, "program_run")])
+        interrupt(patch, 1, Killed(), [(StandIn, "create_job")])
         with pytest.raises(Killed):
             submit(on_device(), X, out=tmp_path)
     monkeypatch.setattr(tracking, "GRACE_SECONDS", 60)

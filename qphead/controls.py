@@ -5,6 +5,7 @@ head's parameters, and without the gain a control would lose for the size of its
 """
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +22,28 @@ MAX_TWIN_QUBITS = 12
 
 
 class FrozenCircuitHead(QPHead):
-    """A `QPHead` whose circuits keep their random first weights. It takes the same arguments."""
+    """A `QPHead` whose circuits keep their random first weights. It takes the same arguments.
 
-    def __init__(self, in_features: int, num_classes: int, **options: Any) -> None:
-        super().__init__(in_features, num_classes, **options)
+    A given ``layer`` is copied, with the weights that it has now. The original stays trainable.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        layer: QuantumLayer | None = None,
+        **options: Any,
+    ) -> None:
+        own = None if layer is None else _independent_copy(layer)
+        super().__init__(in_features, num_classes, layer=own, **options)
         self.layer.requires_grad_(False)
+
+
+def _independent_copy(layer: QuantumLayer) -> QuantumLayer:
+    # A pruned layer holds its masked weights as a computed tensor, which deepcopy refuses.
+    computed = [each for each in vars(layer).values() if isinstance(each, Tensor)]
+    return deepcopy(layer, {id(each): each.detach().clone() for each in computed})
 
 
 class UnentangledHead(QPHead):

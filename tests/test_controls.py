@@ -2,6 +2,7 @@ import pytest
 import torch
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
+from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 
 from qphead import QPHead
@@ -53,6 +54,25 @@ def test_the_frozen_circuit_starts_as_the_trained_one_and_gets_no_gradient():
     head(x).sum().backward()
     assert head.layer.weight.grad is None
     assert head.projection.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+        lambda layer: parametrize.register_parametrization(layer, "weight", torch.nn.Tanh()),
+    ],
+)
+def test_freezing_a_given_layer_leaves_it_trainable_and_does_not_follow_it(change):
+    head, x = QPHead(13, 3, seed=0), torch.randn(4, 64)
+    change(head.layer)
+    frozen, before = FrozenCircuitHead(13, 3, layer=head.layer), head.layer(x).detach()
+    head.layer(x).sum().backward()
+    torch.optim.SGD(head.parameters(), lr=0.5).step()
+    assert (head.layer(x) - before).abs().max() > 0.1
+    assert_close(frozen.layer(x), before)
+    assert not any(each.requires_grad for each in frozen.layer.parameters())
 
 
 @pytest.mark.parametrize("reupload", [False, True])

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from qiskit_machine_learning.neural_networks import NeuralNetwork
+from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 from torch import Tensor
 
 from qphead.circuits import HeadCircuit
@@ -21,8 +21,13 @@ def side_by_side(function: HeadFunction, heads: int, features: Tensor, weights: 
     return outputs.transpose(0, 1).flatten(1)
 
 
+@EstimatorQNN.register
 class HeadsNetwork(NeuralNetwork):
-    """A network with the inputs, weights and outputs of ``num_heads`` heads side by side."""
+    """A network with the inputs, weights and outputs of ``num_heads`` heads side by side.
+
+    It counts as an ``EstimatorQNN``, since ``EffectiveDimension`` takes the outputs of any other
+    network for probabilities, and these are expectation values.
+    """
 
     def __init__(self, head: HeadCircuit, num_heads: int, input_gradients: bool) -> None:
         super().__init__(
@@ -68,6 +73,6 @@ class AutogradNetwork(HeadsNetwork):
 
 def _tensors(input_data: np.ndarray | None, weights: np.ndarray | None) -> tuple[Tensor, Tensor]:
     return (
-        torch.from_numpy(np.zeros((1, 0)) if input_data is None else input_data),
-        torch.from_numpy(np.zeros(0) if weights is None else weights),
+        torch.from_numpy(np.zeros((1, 0)) if input_data is None else input_data).double(),
+        torch.from_numpy(np.zeros(0) if weights is None else weights).double(),
     )

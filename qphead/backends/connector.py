@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from torch import Tensor
 from qphead.arguments import choice
 from qphead.backends.base import Backend, Runner
 from qphead.backends.network import HeadsNetwork
+from qphead.backends.replay import Replay
 from qphead.backends.templates import Template, head_rows, template_of
 from qphead.backends.templates.gradients import GRADIENTS, jacobians
 from qphead.circuits import HeadCircuit
 
 _Jacobians = tuple[np.ndarray | None, np.ndarray | None]
+_PASSES_KEPT = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class CircuitRunner(Runner):
         super().__init__(head, num_heads)
         self.method = choice("gradient", backend.gradient, GRADIENTS)
         self.rng = np.random.default_rng(seed)
+        self.replay: Replay[np.ndarray] | None = Replay(_PASSES_KEPT) if backend.shots else None
 
     @property
     def template(self) -> Template:
@@ -110,6 +114,8 @@ class CircuitNetwork(HeadsNetwork):
 class _OnePass(CircuitNetwork):
     """The network of one forward pass. Going back through it again runs no further circuits.
 
+    Nor does a checkpoint's recomputation, if there are shots: it gets the same outputs.
+
     Attributes:
         outputs: The result of that pass.
     """
@@ -118,7 +124,8 @@ class _OnePass(CircuitNetwork):
     _jacobians: _Jacobians | None = None
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
-        self.outputs = super()._forward(input_data, weights)
+        run, replay = partial(super()._forward, input_data, weights), self._runner.replay
+        self.outputs = run() if replay is None else replay(run, np.asarray(input_data))
         return self.outputs
 
     def _backward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> _Jacobians:

@@ -2,16 +2,14 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
 from qphead.backends.exact.memory import check_fits
 from qphead.backends.exact.simulator import Simulator
-from qphead.backends.shots import with_shot_noise
+from qphead.backends.shots import ShotNoise
 from qphead.circuits import AmplitudeEncoding, HeadCircuit
 
 
@@ -32,14 +30,13 @@ class _ExactRunner(Runner):
     ) -> None:
         super().__init__(head, num_heads)
         check_fits(head.num_qubits, num_heads, torch.float32, torch.device("cpu"))
-        rng = np.random.default_rng(seed)
         self._simulator = Simulator(
             head.body,
             head.body_inputs,
             head.weight_params,
             head.observables,
             head.loads_amplitudes,
-            sampler=None if shots is None else partial(with_shot_noise, shots=shots, rng=rng),
+            sampler=None if shots is None else ShotNoise(shots, seed),
         )
         self._takes_features = head.loads_amplitudes or not isinstance(
             head.encoding, AmplitudeEncoding

@@ -1,21 +1,24 @@
 """Reduce a user's circuit to the unitary that it applies, or say why there is none."""
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, ControlFlowOp, Gate, Instruction
+from qiskit.circuit import CircuitInstruction, ControlFlowOp, Gate, Instruction, Reset
 from qiskit.circuit.library import GlobalPhaseGate
 
 from qphead.circuits.definitions import instructions
 
-_ADVICE = {
-    "initialize": " It begins with a reset: use QuantumCircuit.prepare_state instead.",
-}
+_RESET_ADVICE = (
+    " A qubit may be reset only before its first gate. In place of a later initialize, which "
+    "begins with a reset, use QuantumCircuit.prepare_state."
+)
 
 
 def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return a copy without classical bits, barriers, delays and final measurements.
 
+    The circuit starts from |0…0⟩, so a reset before a qubit's first gate is left out too.
+
     Raises:
-        ValueError: If the circuit has a reset, a mid-circuit measurement or control flow.
+        ValueError: If it has a later reset, a mid-circuit measurement or control flow.
     """
     if not isinstance(circuit, QuantumCircuit):
         raise TypeError(
@@ -27,7 +30,8 @@ def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
     result = QuantumCircuit(circuit.num_qubits, name=circuit.name)
     result.global_phase += circuit.global_phase
     measured: set[int] = set()
-    for each, qubits in instructions(circuit, lambda one: _is_gate(one) or one.name in _ADVICE):
+    used: set[int] = set()
+    for each, qubits in instructions(circuit, _is_gate):
         if isinstance(each.operation, ControlFlowOp):
             raise _refusal(f"control flow ({each.name!r})")
         if isinstance(each.operation, GlobalPhaseGate):
@@ -36,10 +40,14 @@ def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
             if again := measured.intersection(qubits):
                 raise _refusal(f"a mid-circuit measurement ('measure') of qubit {min(again)}")
             result.append(each.operation, qubits)
+            used.update(qubits)
+        elif isinstance(each.operation, Reset):
+            if not used.isdisjoint(qubits):
+                raise _refusal(f"a 'reset' of qubit {qubits[0]} after a gate", _RESET_ADVICE)
         elif each.name == "measure":
             measured.update(qubits)
         elif each.name != "delay":
-            raise _refusal(f"{each.name!r} on qubits {list(qubits)}", _ADVICE.get(each.name, ""))
+            raise _refusal(f"{each.name!r} on qubits {list(qubits)}")
     return result
 
 

@@ -2,15 +2,17 @@
 
 import io
 import json
+import os
 import re
 from contextlib import redirect_stderr
 from pathlib import Path
 
-from qiskit import QuantumCircuit, qasm2, qasm3
+from qiskit import QuantumCircuit, qasm2
 from qiskit.circuit.library import IGate
 
 from qphead.circuits.ansatze import MAX_QUBITS
 from qphead.circuits.definitions import check_expansion
+from qphead.diagnostics.qasm3_import import import_qasm3
 
 MAX_BYTES = 2**24
 MAX_INCLUDES = 100
@@ -25,6 +27,9 @@ _REGISTERS = {
 # OpenQASM 3 also has physical qubits such as $5, and modifiers that add controls.
 _WIDTHS = re.compile(r"\$(\d+)|\b(?:neg)?ctrl\s*\(([^()]*)")
 _GATES = re.compile(r"\bgate\s+(\w+)")
+# PennyLane writes OpenQASM 3's gphase into OpenQASM 2, where a global phase has no meaning.
+_PHASES = re.compile(r"(?:\bif\s*\([^()]*\)\s*)?\bgphase\s*\([^;{}]*\)[\w\s,\[\]]*;")
+_BRAKET_PRAGMA = re.compile(r"\bpragma\s+braket\b")
 # Qiskit writes gates such as sx and rzz without defining them. Its u0(n) would be n idle gates.
 _EXTRA_GATES = [
     *(each for each in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if each.name != "u0"),
@@ -48,19 +53,35 @@ def from_qasm(content: bytes, folder: Path) -> QuantumCircuit:
             return _from_qasm2(code)
         # The lexer prints what it has to say.
         with redirect_stderr(complaints):
-            return qasm3.loads(code)
+            return import_qasm3(code)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # The importers let errors of many kinds through, and panics.
         cause = complaints.getvalue().partition("\n")[0] or _cause(error)
+        if version != "2" and _is_braket(code, cause):
+            raise ValueError(
+                f"Not standard OpenQASM 3: {cause.rstrip('.')}. Amazon Braket's dialect has its "
+                "own gates, such as cnot, and its own pragmas. Convert such a circuit to Qiskit "
+                'and save it from there. For the standard gates, add include "stdgates.inc";'
+            ) from None
         raise ValueError(f"Not valid OpenQASM {version}: {cause}") from None
+
+
+def _is_braket(code: str, cause: str) -> bool:
+    """Whether a refused file has Braket's pragmas, or uses gates and includes none."""
+    undefined = "stdgates.inc" not in code and re.search(r"gate '\w+' is not defined", cause)
+    return bool(undefined or _BRAKET_PRAGMA.search(code))
 
 
 def _code(content: bytes) -> str:
     """Return the text without its comments, each line where it was."""
     # Bytes that are not Unicode do no harm in a comment, and are a syntax error elsewhere.
     text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
-    return _COMMENTS.sub(lambda comment: "\n" * comment[0].count("\n") or " ", text)
+    return _COMMENTS.sub(_blank, text)
+
+
+def _blank(found: re.Match[str]) -> str:
+    return "\n" * found[0].count("\n") or " "
 
 
 def _with_includes(code: str, folder: Path, sizes: list[int]) -> str:
@@ -70,6 +91,16 @@ def _with_includes(code: str, folder: Path, sizes: list[int]) -> str:
         if statement[1] in _BUILT_IN:
             return statement[0]
         path = folder / statement[1]
+        if Path(statement[1]).anchor or Path(os.path.normpath(statement[1])).parts[:1] == ("..",):
+            raise ValueError(
+                f"An included file must be in the circuit's folder or below it, but "
+                f"{statement[1]!r} is not. Copy it there, and include it by its relative path."
+            )
+        if not path.is_file() and statement[1].startswith("hqslib"):
+            raise ValueError(
+                f"Standard OpenQASM is needed, but this includes {statement[1]!r}, the gates of "
+                "Quantinuum's dialect. Export the circuit again with the header qelib1."
+            )
         if not path.is_file():
             raise ValueError(f"It includes {statement[1]!r}, but there is no file {path}.")
         sizes.append(path.stat().st_size)
@@ -119,7 +150,7 @@ def _check_definitions(code: str) -> None:
 def _from_qasm2(code: str) -> QuantumCircuit:
     defined = set(_GATES.findall(code))
     return qasm2.loads(
-        code,
+        code if "gphase" in defined else _PHASES.sub(_blank, code),
         include_path=(),
         custom_instructions=[each for each in _EXTRA_GATES if each.name not in defined],
         custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,

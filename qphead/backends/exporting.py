@@ -1,18 +1,21 @@
 """Write a layer's trained circuits as OpenQASM 3 or QPY."""
 
+import hashlib
+import re
 from pathlib import Path
 
-from qiskit import ClassicalRegister, QuantumCircuit, qasm3
+from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
 
 from qphead.backends.files import write_whole
 from qphead.backends.layers import LayerLike, check_layer, layer_rows
+from qphead.backends.qasm3_export import GATES, to_qasm3
 from qphead.backends.translation import in_basis
 from qphead.circuits.qpy_files import to_qpy
 
-# All are in OpenQASM's stdgates.inc, so no file needs a gate definition.
-_GATES = ["rx", "ry", "rz", "p", "x", "y", "z", "h", "s", "sdg", "sx", "cx", "cz", "swap"]
+_FILE_NAME = re.compile(r"head\d+_setting\d+\.qasm")
+_SIGNATURE = "// Written by qphead. A later export removes it while it matches the checksum "
 
 
 def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumCircuit]:
@@ -32,6 +35,8 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
     features, weights, _ = layer_rows(layer, sample)
     if len(features) != layer.num_heads:
         raise ValueError(f"A circuit holds one sample, but x has shape {tuple(sample.shape)}.")
+    if not (features.isfinite().all() and weights.isfinite().all()):
+        raise ValueError("The sample and the layer's weights must be finite, but one value is not.")
     count = len(head.input_params)
     free = [Parameter(f"x_{index:0{len(str(count))}}") for index in range(count)]
     parameters, circuits = (*head.input_params, *head.weight_params), []
@@ -39,10 +44,13 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
         inputs = free if x is None else head.input_values(features[index]).tolist()
         bound = head.circuit.assign_parameters(dict(zip(parameters, inputs + own, strict=True)))
         for setting, group in enumerate(head.observables.groups):
-            circuit = in_basis(bound.compose(group.rotation()), _GATES)
+            circuit = in_basis(bound.compose(group.rotation()), GATES)
             circuit.add_register(ClassicalRegister(head.num_qubits, "bits"))
             circuit.measure(circuit.qubits, circuit.clbits)
             circuit.name, circuit.global_phase = f"head{index}_setting{setting}", 0
+            if x is None:
+                # An input that no gate uses keeps its place, or the later ones would move up.
+                circuit.global_phase = sum(p - p for p in set(free).difference(circuit.parameters))
             terms = [
                 {
                     "output": index * len(head.observables) + output,
@@ -62,6 +70,7 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
     """Write ``trained_circuits(layer, x)`` to the folder ``out``, and return the files.
 
     Each circuit gets an OpenQASM 3 file, with its terms as comments. ``heads.qpy`` holds all.
+    The other OpenQASM files of an earlier export are removed, unless they were edited.
     """
     circuits = trained_circuits(layer, x)
     files = {f"{each.name}.qasm": _qasm(each).encode() for each in circuits}
@@ -70,6 +79,9 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
     out.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         write_whole(out / name, content)
+    for path in list(out.iterdir()):
+        if path.name not in files and _is_unedited_export(path):
+            path.unlink()
     return [out / name for name in files]
 
 
@@ -78,4 +90,17 @@ def _qasm(circuit: QuantumCircuit) -> str:
         f"// output {term['output']} += {term['coefficient']} * parity of bits {term['bits']}\n"
         for term in circuit.metadata["terms"]
     ]
-    return qasm3.dumps(circuit, disable_constants=True) + "".join(comments)
+    text = to_qasm3(circuit) + "".join(comments)
+    return f"{text}{_SIGNATURE}{_checksum(circuit.name, text)}\n"
+
+
+def _is_unedited_export(path: Path) -> bool:
+    if not _FILE_NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
+        return False
+    text, _, checksum = path.read_text("utf-8-sig", "replace").rpartition(_SIGNATURE)
+    return checksum.strip() == _checksum(path.stem, text)
+
+
+def _checksum(name: str, text: str) -> str:
+    """Cover the name too, so that a renamed copy is the user's. Line ends and spaces may change."""
+    return hashlib.sha256(" ".join([name, *text.split()]).encode()).hexdigest()[:16]

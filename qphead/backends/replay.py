@@ -39,7 +39,8 @@ class Replay(Generic[T]):
             raise RuntimeError(
                 "A layer with shots was called during backpropagation, where it must repeat the "
                 "samples of its forward pass, but it cannot find them. Checkpoint with "
-                "preserve_rng_state=True, or move the layer out of the checkpoint."
+                "preserve_rng_state=True and outside torch.compile, or move the layer out of the "
+                "checkpoint."
             )
         return self._results[key][1]
 

@@ -55,7 +55,8 @@ def test_samples_that_cannot_be_repeated_are_refused():
     with torch.random.fork_rng():
         replaced = checkpoint(model, x, use_reentrant=False)
     model(2 * x)
-    for outputs in (replaced, lost):
+    compiled = torch.compile(partial(checkpoint, model, use_reentrant=False), backend="aot_eager")
+    for outputs in (replaced, lost, compiled(x)):
         with pytest.raises(RuntimeError, match="preserve_rng_state=True"):
             outputs.backward()
 

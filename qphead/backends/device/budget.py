@@ -11,6 +11,8 @@ from typing import Any
 
 # A job may overrun its estimate this many times before the service is told to stop it.
 OVERRUN = 3.0
+# The final cost of a job whose service does not give it in seconds.
+UNKNOWN_COST = math.inf
 
 Confirm = Callable[[float], bool]
 
@@ -32,8 +34,8 @@ class Allowance:
     Attributes:
         estimate: The seconds that were charged for it.
         most: The seconds after which the service is told to stop it.
-        usage: Returns the job's final cost, or ``None`` while there is none. It is set once the
-            submission is over.
+        usage: Returns the job's final cost, which may be ``UNKNOWN_COST``, or ``None`` while there
+            is none. It is set once the submission is over.
     """
 
     estimate: float
@@ -49,6 +51,8 @@ class Ledger:
 
     def __init__(self, owned: bool = True) -> None:
         self.spent = 0.0
+        # The most that a job has taken so far, in units of its estimate.
+        self._overrun = 1.0
         self._open: list[Allowance] = []
         self._process = os.getpid() if owned else None
         self._lock = threading.RLock()
@@ -70,11 +74,14 @@ class Ledger:
             self.settle()
             held = sum(each.most - each.estimate for each in self._open)
             seconds, left = sum(estimates), limit - self.spent - held
-            if seconds > left:
+            # A job whose limit is too tight would be stopped, paid for and without a result.
+            needed = round(self._overrun * seconds, 6)
+            if needed > left:
                 aside = f", as {held:.0f} are set aside until earlier jobs end" if held else ""
+                more = f" ({needed:.1f} at the pace of earlier jobs)" if needed > seconds else ""
                 raise BudgetError(
-                    f"This takes about {seconds:.1f} QPU seconds, but {max(left, 0):.1f} of the "
-                    f"budget of {limit:g} are left{aside}. Nothing was sent. Raise "
+                    f"This takes about {seconds:.1f} QPU seconds{more}, but {max(left, 0):.1f} of "
+                    f"the budget of {limit:g} are left{aside}. Nothing was sent. Raise "
                     'max_qpu_seconds, or use fewer samples or shots, or gradient="spsa".'
                 )
             total = min(OVERRUN * seconds, left)
@@ -83,13 +90,27 @@ class Ledger:
             self._open += allowances
         return allowances
 
+    def refund(self, allowance: Allowance) -> None:
+        """Take back the charge for a job that is known not to have been created."""
+        with self._lock:
+            if allowance in self._open:
+                self._open.remove(allowance)
+                self.spent -= allowance.estimate
+
     def settle(self) -> None:
-        """Charge what ended jobs took beyond their estimates, and free the rest of their time."""
+        """Charge what ended jobs took beyond their estimates, and free the rest of their time.
+
+        A job whose cost is unknown is charged all that it was allowed.
+        """
         with self._lock:
             for each in list(self._open):
                 # While the service cannot be asked, the time stays set aside.
                 with suppress(OSError):
                     if each.usage and (used := each.usage()) is not None:
+                        if used == UNKNOWN_COST:
+                            used = each.most
+                        else:
+                            self._overrun = min(max(self._overrun, used / each.estimate), OVERRUN)
                         self.spent += max(used - each.estimate, 0)
                         self._open.remove(each)
 

@@ -1,5 +1,6 @@
 """A device's calibration, as a graph of qubits and couplers and as targets for parts of it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import networkx as nx
@@ -21,21 +22,44 @@ DEAD = 1.0
 def chip_graph(target: Target) -> nx.Graph:
     """Return the qubits, with ``readout`` and ``pulse`` errors, and couplers, with ``error``.
 
-    Dead parts are in the graph, with error 1. A target without a coupling map gives no couplers.
+    Dead parts are in the graph, with error 1, and so are those that lack an error rate which
+    others of their kind have. A target without a coupling map gives no couplers.
     """
     graph = nx.Graph()
-    readout = DEAD if target.get("measure") and None not in target["measure"] else 0.0
-    graph.add_nodes_from(range(target.num_qubits), readout=readout, pulse=0.0)
-    for name, qubits, properties in _entries(target):
-        error = _error(properties)
-        if qubits is None:
-            continue
-        if len(qubits) == 2:
-            known = graph.get_edge_data(*qubits, {"error": DEAD})["error"]
-            graph.add_edge(*qubits, error=min(error, known))
-        elif name == "measure" or name in _PULSES:
-            graph.nodes[qubits[0]]["readout" if name == "measure" else "pulse"] = error
+    graph.add_nodes_from(range(target.num_qubits))
+    for kind, rates in _error_rates(target).items():
+        missing = DEAD if any(rate is not None for _, rate in rates) else 0.0
+        if kind != "coupler":
+            nx.set_node_attributes(graph, DEAD if rates else 0.0, kind)
+        for qubits, rate in rates:
+            error = missing if rate is None else rate
+            if kind == "coupler":
+                known = graph.get_edge_data(*qubits, {"error": DEAD})["error"]
+                graph.add_edge(*qubits, error=min(error, known))
+            else:
+                graph.nodes[qubits[0]][kind] = error
     return graph
+
+
+def check_calibrated(target: Target, name: str) -> None:
+    """Refuse a real device that lacks a whole kind of error rate, and so would pass for perfect."""
+    for kind, rates in _error_rates(target).items():
+        if rates and all(rate is None for _, rate in rates):
+            raise ValueError(
+                f"Choosing qubits needs the device's calibration, but {name} reports no error "
+                f"rates for any {kind} now. Nothing was sent. Try later, or use another device."
+            )
+
+
+def _error_rates(target: Target) -> dict[str, list[tuple[tuple[int, ...], float | None]]]:
+    """Return the qubits of each readout, pulse and coupler, with its error rate if it has one."""
+    found: dict[str, list] = {"readout": [], "pulse": [], "coupler": []}
+    for name, qubits, properties in _entries(target):
+        if qubits and (len(qubits) == 2 or name in ("measure", *_PULSES)):
+            kind = "coupler" if len(qubits) == 2 else "readout" if name == "measure" else "pulse"
+            rate = getattr(properties, "error", None)
+            found[kind].append((qubits, None if rate is None or math.isnan(rate) else rate))
+    return found
 
 
 def restricted(target: Target, qubits: Sequence[int]) -> Target:
@@ -74,7 +98,8 @@ def check_supported(circuit: QuantumCircuit, qubits: Sequence[int], target: Targ
         if not target.instruction_supported(name, used) or _error(target[name].get(used)) >= DEAD:
             raise ValueError(
                 f"The circuit has {name!r} on qubits {used}, which the device cannot run now. "
-                "Nothing was sent. Compile again, by submitting to a new folder."
+                "Nothing was sent. To compile again, call with_backend again (after refresh(), for "
+                "a backend object), and submit to a new folder."
             )
 
 

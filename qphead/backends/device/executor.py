@@ -7,12 +7,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from qiskit.primitives import PrimitiveResult
 from qiskit.providers import BackendV2
+from qiskit.transpiler import Target
 
 from qphead.backends.counts import Counts
-from qphead.backends.device.records import Address, Kind, Sampling
+from qphead.backends.device.budget import UNKNOWN_COST
+from qphead.backends.device.records import PAID_KINDS, Address, Kind, Sampling
 from qphead.backends.device.workload import REGISTER, Pub
 
 DEFAULT_REPETITION_DELAY = 250e-6
+OUT_OF_TIME = "It ran longer than its time limit, and was stopped. A resubmission gets more time."
 
 
 class Task(NamedTuple):
@@ -39,11 +42,29 @@ class Outcome(NamedTuple):
 class Executor(ABC):
     """Starts jobs on a device, finds them again, and fetches their counts."""
 
-    def __init__(self, backend: BackendV2, kind: Kind, instance: str | None = None) -> None:
-        self.backend = backend
-        self.address = Address(
-            name=backend.name, kind=kind, num_qubits=backend.num_qubits, instance=instance
-        )
+    backend: BackendV2
+    kind: Kind
+
+    @property
+    def paid(self) -> bool:
+        return self.kind in PAID_KINDS
+
+    @property
+    def instance(self) -> str | None:
+        """The IBM instance that new jobs are sent to."""
+        return None
+
+    @property
+    def address(self) -> Address:
+        name, num_qubits = self.backend.name, self.backend.num_qubits
+        return Address(name=name, kind=self.kind, num_qubits=num_qubits, instance=self.instance)
+
+    def expect(self, address: Address) -> None:  # noqa: B027
+        """Get ready to look for jobs that were sent to ``address``, or raise if out of reach."""
+
+    def current_target(self) -> Target:
+        """Return the calibration as it is now, where ``backend`` has the one first read."""
+        return self.backend.target
 
     def configured(self, name: str) -> Any:
         """Return an entry of the configuration that IBM's backends have, or ``None``."""
@@ -55,7 +76,11 @@ class Executor(ABC):
 
     @abstractmethod
     def start(self, task: Task, tag: str, max_seconds: int) -> str:
-        """Submit a job under ``tag``, to be stopped after ``max_seconds``, and return its id."""
+        """Submit a job under ``tag``, to be stopped after ``max_seconds``, and return its id.
+
+        Raises:
+            RefusalError: If it is certain that no job was created.
+        """
 
     def find(self, tag: str) -> str | None:
         """Return the id of the job with this tag, if there is one."""
@@ -66,12 +91,15 @@ class Executor(ABC):
         """Return how far a job is, without waiting; ``None`` if the device does not know it."""
 
     def usage(self, job_id: str) -> float | None:
-        """Return what an ended job is said to have cost, and ``None`` until that is final."""
-        return 0.0
+        """Return an ended job's QPU seconds or ``UNKNOWN_COST``; ``None`` until that is final."""
+        return UNKNOWN_COST
 
     @abstractmethod
     def fetch(self, job_id: str, task: Task) -> Outcome:
         """Return the result of a finished job."""
+
+    def release(self, job_id: str) -> None:  # noqa: B027
+        """Drop what is kept of a job, now that its counts are saved."""
 
 
 def sampler_options(sampling: Sampling) -> dict[str, Any]:
@@ -79,7 +107,12 @@ def sampler_options(sampling: Sampling) -> dict[str, Any]:
     return {
         "default_shots": sampling.shots,
         "twirling": {"enable_gates": sampling.twirling, "enable_measure": sampling.twirling},
-        "dynamical_decoupling": {"enable": sampling.dynamical_decoupling, "sequence_type": "XpXm"},
+        "dynamical_decoupling": {
+            "enable": sampling.dynamical_decoupling,
+            "sequence_type": "XpXm",
+            # Otherwise the unused qubits are pulsed too, those between the tiles among them.
+            "skip_reset_qubits": True,
+        },
     }
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from qiskit.transpiler import Target
 from qiskit_ibm_runtime.executor.calculate_twirling_shots import calculate_twirling_shots
 
+from qphead.backends.device.budget import OVERRUN
 from qphead.backends.device.chip import duration, placed_operations
 from qphead.backends.device.records import Job, Sampling
 from qphead.backends.device.workload import Pub
@@ -43,7 +44,8 @@ def split(pubs: Sequence[Pub], sampling: Sampling, target: Target, delay: float)
             executions / MAX_EXECUTIONS,
             copies * growth * _instructions(pub) / MAX_INSTRUCTIONS_A_QUBIT,
             copies * sum(each.num_nonlocal_gates() for each in pub.circuits) / MAX_TWO_QUBIT_GATES,
-            seconds / MAX_JOB_SECONDS,
+            # The service stops a job at its own limit, so the overrun must fit within that too.
+            seconds / (MAX_JOB_SECONDS / OVERRUN - JOB_OVERHEAD_SECONDS),
         )
         if share > 1:
             raise ValueError(

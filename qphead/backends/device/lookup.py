@@ -11,7 +11,8 @@ from qiskit_ibm_runtime import IBMBackend, fake_provider
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
 from qphead.backends.device.executor import Executor
-from qphead.backends.device.remote import IBMExecutor, ProviderExecutor
+from qphead.backends.device.ibm import IBMExecutor
+from qphead.backends.device.provider import ProviderExecutor
 from qphead.backends.device.simulated import SimulatedExecutor
 
 Device: TypeAlias = str | BackendV2
@@ -50,11 +51,11 @@ def connect(device: Device, instance: str | None = None) -> Executor:
     """Return the executor of ``device``. For a real one, this contacts its provider."""
     check_device(device)
     if isinstance(device, str):
-        return _fake(device) if is_simulated(device) else IBMExecutor.named(device, instance)
+        return _fake(device) if is_simulated(device) else IBMExecutor(device, instance)
     if is_simulated(device):
         return SimulatedExecutor(device, "simulator")
     if isinstance(device, IBMBackend):
-        return IBMExecutor(device, device.service)
+        return IBMExecutor(device)
     return ProviderExecutor(device)
 
 

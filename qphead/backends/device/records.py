@@ -6,9 +6,10 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from qphead.backends.base import MAX_SHOTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind = Literal["fake", "simulator", "ibm", "provider"]
+PAID_KINDS = ("ibm", "provider")
 # An id becomes part of an address that the user's token is sent to.
 JobId = Annotated[str, Field(pattern=r"^[^/\\?#%]+$")]
 
@@ -21,7 +22,7 @@ class Address(BaseModel):
         kind: "fake" and "ibm" devices are found by name. "simulator" and "provider" stand for
             objects that only the submitting process has.
         num_qubits: Its size.
-        instance: The IBM instance whose jobs are searched for a tag.
+        instance: The IBM instance that the latest jobs were sent to, and that is searched first.
     """
 
     name: str
@@ -31,7 +32,7 @@ class Address(BaseModel):
 
     @property
     def paid(self) -> bool:
-        return self.kind in ("ibm", "provider")
+        return self.kind in PAID_KINDS
 
     @property
     def found_by_name(self) -> bool:
@@ -68,6 +69,7 @@ class Attempt(BaseModel):
 
     Attributes:
         started: Unix time.
+        max_seconds: The QPU time after which a real device was told to stop it.
         failure: Why the attempt will give no result, once that is known.
         qpu_seconds: What the service charged, once the result is in.
         latency_seconds: From submission to result.
@@ -75,6 +77,7 @@ class Attempt(BaseModel):
 
     tag: str
     started: FiniteFloat
+    max_seconds: Annotated[int, Field(gt=0, lt=2**53)] | None = None
     job_id: JobId | None = None
     failure: str | None = None
     qpu_seconds: FiniteFloat | None = None

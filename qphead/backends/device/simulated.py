@@ -36,7 +36,7 @@ class SimulatedExecutor(Executor):
     """A job runs when it is fetched, so that submitting returns at once, as on a real device."""
 
     def __init__(self, backend: BackendV2, kind: Kind) -> None:
-        super().__init__(backend, kind)
+        self.backend, self.kind = backend, kind
         self._tiles: dict[Tile, _NoisyTile] = {}
 
     def start(self, task: Task, tag: str, max_seconds: int) -> str:

@@ -15,11 +15,12 @@ from typing import Literal
 from qphead.backends.device.budget import Allowance, Permission
 from qphead.backends.device.chip import check_supported
 from qphead.backends.device.decoding import estimates_of
-from qphead.backends.device.executor import Executor, Task
+from qphead.backends.device.errors import JobError, RefusalError, patiently
+from qphead.backends.device.executor import OUT_OF_TIME, Executor, Task
 from qphead.backends.device.folder import JobFolder
 from qphead.backends.device.lookup import Device, connect, device_name
 from qphead.backends.device.mitigation import Estimates
-from qphead.backends.device.records import Attempt, Manifest
+from qphead.backends.device.records import Attempt, Job, Manifest
 from qphead.backends.device.workload import Experiment
 
 # A submission that was cut off may still be on its way. It is taken never to have arrived once
@@ -32,10 +33,6 @@ POLL_SECONDS = 2.0
 _UNKNOWN = "The service does not know it: it was deleted, has expired, or is another account's."
 
 State = Literal["unsent", "unconfirmed", "queued", "running", "finished", "collected", "failed"]
-
-
-class JobError(OSError):
-    """Some jobs failed or were never sent. The counts of the others are saved."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,10 @@ class Tracker:
             raise ValueError(
                 f"{self.folder.path} is for {address.name}, not {device_name(self._device)}."
             )
-        return connect(self._device or address.name, address.instance)
+        # Unsent jobs go where the caller's device says or, without one, where the others went.
+        executor = connect(self._device or address.name, None if self._device else address.instance)
+        executor.expect(address)
+        return executor
 
     @cached_property
     def experiments(self) -> list[Experiment]:
@@ -94,14 +94,16 @@ class Tracker:
     def status(self) -> list[JobStatus]:
         """Return where each job stands, and change nothing."""
         manifest = self.folder.manifest()
-        return [self._status(manifest, job) for job in range(len(manifest.jobs))]
+        return [
+            patiently(partial(self._status, manifest, job)) for job in range(len(manifest.jobs))
+        ]
 
     def send(self, resubmit: bool) -> None:
         """Send the jobs that never reached the device and, with ``resubmit``, those that failed."""
         self.folder.require()
         while True:
             with self.folder.locked():
-                manifest, found = self._refresh()
+                manifest, found = patiently(self._refresh)
                 if all(each.state != "unconfirmed" for each in found):
                     due = ("unsent", "failed") if resubmit else ("unsent",)
                     if jobs := [job for job, each in enumerate(found) if each.state in due]:
@@ -118,10 +120,7 @@ class Tracker:
             return estimates_of(self.folder, manifest)
         while True:
             with self.folder.locked(timeout):
-                manifest, found = self._refresh()
-                for job, each in enumerate(found):
-                    if each.state == "finished":
-                        self._fetch(manifest, job)
+                manifest, found = patiently(self._fetch_finished, deadline)
             waiting = sum(each.state in ("unconfirmed", "queued", "running") for each in found)
             if not waiting:
                 break
@@ -171,6 +170,20 @@ class Tracker:
                     self.folder.save_manifest(manifest)
         return manifest, found
 
+    def _fetch_finished(self) -> tuple[Manifest, list[JobStatus]]:
+        """Refresh, and save the counts of all finished jobs. One that fails holds up no other."""
+        manifest, found = self._refresh()
+        errors = []
+        for job, each in enumerate(found):
+            try:
+                if each.state == "finished":
+                    self._fetch(manifest, job)
+            except OSError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return manifest, found
+
     def _task(self, manifest: Manifest, job: int, experiments: list[Experiment]) -> Task:
         pubs = [pub for experiment in experiments for pub in experiment.pubs]
         with self.folder.reading():
@@ -179,36 +192,46 @@ class Tracker:
 
     def _clear(self, manifest: Manifest, jobs: list[int]) -> dict[int, Allowance]:
         """Check the circuits and pay for ``jobs``, all or none; return what each may take."""
-        target = self.executor.backend.target
+        target = patiently(self.executor.current_target)
         for experiment in self.experiments:
             for pub in (experiment.data, experiment.readout):
                 for circuit, tile in zip(pub.circuits, pub.tiles, strict=True):
                     check_supported(circuit, tile, target)
         # The executor decides, so that an edited folder cannot pass a real device off as free.
-        if not self.executor.address.paid:
+        if not self.executor.paid:
             return {job: Allowance(0, 0) for job in jobs}
-        estimates = [manifest.jobs[job].estimated_seconds for job in jobs]
+        estimates = [_estimate(manifest.jobs[job]) for job in jobs]
         allowances = self._permission.grant(manifest.address.name, estimates)
         return dict(zip(jobs, allowances, strict=True))
 
     def _start(self, manifest: Manifest, allowances: Mapping[int, Allowance]) -> None:
         attempts: dict[int, Attempt] = {}
         try:
+            manifest.address.instance = self.executor.instance
             for job, allowance in allowances.items():
-                attempt = Attempt(tag=f"qphead-{uuid.uuid4().hex}", started=time.time())
+                tag, most = f"qphead-{uuid.uuid4().hex}", allowance.most
+                attempt = Attempt(tag=tag, started=time.time(), max_seconds=most or None)
                 manifest.jobs[job].attempts.append(attempt)
                 self.folder.save_manifest(manifest)
                 task, attempts[job] = self._task(manifest, job, self.experiments), attempt
-                attempt.job_id = self.executor.start(task, attempt.tag, allowance.most)
+                try:
+                    attempt.job_id = patiently(partial(self.executor.start, task, tag, most))
+                except RefusalError:
+                    del attempts[job], manifest.jobs[job].attempts[-1]
+                    self.folder.save_manifest(manifest)
+                    raise
                 self.folder.save_manifest(manifest)
                 if not manifest.address.found_by_name:
                     self._fetch(manifest, job)
         finally:
             for job, allowance in allowances.items():
-                allowance.usage = partial(_usage, self.executor, attempts.get(job), time.time())
+                if job in attempts:
+                    allowance.usage = partial(_usage, self.executor, attempts[job], time.time())
+                else:
+                    self._permission.ledger.refund(allowance)
 
     def _fetch(self, manifest: Manifest, job: int) -> None:
-        attempt, paid = manifest.jobs[job].attempts[-1], self.executor.address.paid
+        attempt, paid = manifest.jobs[job].attempts[-1], self.executor.paid
         # Only a simulated device runs the circuits now.
         experiments = self.folder.experiments(with_circuits=False) if paid else self.experiments
         task = self._task(manifest, job, experiments)
@@ -216,10 +239,17 @@ class Tracker:
         attempt.qpu_seconds, attempt.latency_seconds = outcome.qpu_seconds, outcome.latency_seconds
         self.folder.save_manifest(manifest)
         self.folder.save_counts(job, outcome.counts)
+        self.executor.release(attempt.job_id or attempt.tag)
 
 
-def _usage(executor: Executor, attempt: Attempt | None, ended: float) -> float | None:
-    """Return the final cost of an attempt, if one was made, whose submission ``ended`` then."""
-    if attempt and (job_id := attempt.job_id or executor.find(attempt.tag)):
+def _estimate(job: Job) -> float:
+    """Return a job's whole QPU seconds: more than any limit that it has been stopped at."""
+    stopped = [each.max_seconds or 0 for each in job.attempts if each.failure == OUT_OF_TIME]
+    return float(max(math.ceil(job.estimated_seconds), max(stopped, default=0) + 1))
+
+
+def _usage(executor: Executor, attempt: Attempt, ended: float) -> float | None:
+    """Return the final cost of an attempt whose submission ``ended`` then."""
+    if job_id := attempt.job_id or executor.find(attempt.tag):
         return executor.usage(job_id)
-    return None if attempt and time.time() - ended < GRACE_SECONDS else 0.0
+    return None if time.time() - ended < GRACE_SECONDS else 0.0

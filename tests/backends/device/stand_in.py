@@ -142,6 +142,8 @@ class StandIn:
             try:
                 retry = retry.increment(request.method, request.url, raw)
             except MaxRetryError as error:
+                if not retry.raise_on_status:
+                    return adapter.build_response(request, raw)
                 raise requests.exceptions.RetryError(error, request=request) from error
 
     def _answer(self, request):
@@ -260,7 +262,11 @@ class StandIn:
 def program_of(job):
     """Return the circuits of one of ``StandIn.jobs``, as the client's ``QuantumProgram``."""
     converter = QUANTUM_PROGRAM_PARAMS_CONVERTERS[job["params"]["schema_version"]]
-    return converter.decoder(converter.model.model_validate(job["params"]))[0]
+    program, _ = converter.decoder(converter.model.model_validate(job["params"]))
+    for item in program.items:
+        if hasattr(item, "samplex"):
+            item.samplex.finalize()
+    return program
 
 
 def _device_file(file):

@@ -16,6 +16,8 @@ from qiskit_ibm_runtime import QiskitRuntimeService
 
 from qphead import QPHead, QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, plan, submit
+from qphead.backends.device.executor import Executor
+from qphead.backends.device.folder import JobFolder
 from tests.backends.device.stand_in import NAME, TOKEN
 
 EXACT = QuantumLayer(2, 1, 1, "angle", "bel", seed=0)
@@ -69,9 +71,26 @@ def test_jobs_that_wait_together_cannot_pass_the_budget(service, tmp_path):
     with pytest.raises(BudgetError, match="8 are set aside"):
         submit(layer, X, out=tmp_path / "c")
     assert [job["cost"] for job in service.jobs] == [9, 5]
-    service.stalled, service.charge = False, 5
+    service.stalled, service.charge = False, 4
     submit(layer, X, out=tmp_path / "c")
-    assert (service.jobs[2]["cost"], layer.backend.spent_qpu_seconds) == (4, 13)
+    assert (service.jobs[2]["cost"], layer.backend.spent_qpu_seconds) == (6, 11)
+
+
+def test_no_job_is_sent_with_less_time_than_those_before_it_took(service):
+    layer, service.charge = EXACT.with_backend(NAME, shots=64, max_qpu_seconds=9), 5
+    layer(X)
+    with pytest.raises(BudgetError, match=r"3\.0 QPU seconds \(5\.0 at the pace.* 4\.0 of"):
+        layer(X)
+    assert len(service.jobs) == 1
+
+
+def test_a_long_job_has_room_to_overrun_within_the_services_limit(service, tmp_path, monkeypatch):
+    monkeypatch.setattr(Executor, "repetition_delay", 4e-3)
+    layer = EXACT.with_backend(NAME, shots=100_000, max_qpu_seconds=10**6)
+    submit(layer, X.expand(60, 2), out=tmp_path)
+    estimates = [job.estimated_seconds for job in JobFolder(tmp_path).manifest().jobs]
+    assert sum(estimates) > 3 * 3600
+    assert [job["cost"] for job in service.jobs] == [3 * each for each in estimates]
 
 
 def test_a_job_that_overran_and_failed_is_charged_in_full(service):
@@ -149,6 +168,22 @@ def test_an_unknown_kind_of_backend_is_taken_to_cost_money(tmp_path):
     submit(EXACT.with_backend(device, shots=4000, max_qpu_seconds=20), X, out=tmp_path)
     assert device.calls > 0
     torch.testing.assert_close(collect(tmp_path).values, EXACT(X).detach(), atol=0.07, rtol=0)
+
+
+def test_another_providers_counts_outlast_a_full_disk(tmp_path):
+    def fail(*arguments):
+        raise OSError("No space left on device")
+
+    device = OtherProvider(name="elsewhere")
+    layer = EXACT.with_backend(device, shots=4000, max_qpu_seconds=99, jobs_dir=tmp_path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JobFolder, "save_counts", fail)
+        with pytest.raises(OSError, match="No space"):
+            layer(X)
+    calls = device.calls
+    torch.testing.assert_close(layer(X), EXACT(X), atol=0.07, rtol=0)
+    assert device.calls == calls
+    assert layer.backend.spent_qpu_seconds == 3 * plan(layer, X).qpu_seconds
 
 
 def test_missing_credentials_and_unknown_devices(service, monkeypatch):

@@ -74,7 +74,7 @@ def interrupt(patch, step, error, targets):
         (
             requests.ReadTimeout("Read timed out."),
             ConnectionError,
-            [(StandIn, name) for name in ("create_job", "job_results", "job_metrics")],
+            [(StandIn, name) for name in ("create_job", "job_details", "job_results")],
             12,
         ),
         (OSError(errno.ENOSPC, "No space left on device"), OSError, [(os, "fsync")], 24),

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,13 +23,26 @@ def cache_folder() -> Path:
 
 
 def content_digest(files: Sequence[Path]) -> bytes:
-    """Return the SHA-256 of the files' SHA-256s, in order. One that cannot be read has zeros.
+    """Return the SHA-256 of the files' SHA-256s, in order. One that cannot be read has zeros."""
+    return hashlib.sha256(b"".join(each or bytes(32) for each in file_digests(files))).digest()
 
-    As in Git's index, the result is remembered under the files' paths, lengths, inodes and times,
-    so that unchanged files are read only once. Those times include the one that the system sets on
-    every write, and that no program can set back.
+
+def file_digests(files: Sequence[Path]) -> Sequence[bytes | None]:
+    """Return each file's SHA-256, or None for one that cannot be read."""
+    return read_once("sha256", files, _file_digest, 32)
+
+
+def read_once(
+    kind: str, files: Sequence[Path], read: Callable[[Path], bytes | None], length: int
+) -> Sequence[bytes | None]:
+    """Return what ``read`` gives for each file: ``length`` bytes, or None if it fails.
+
+    As in Git's index, the results are remembered under ``kind`` and the files' paths, lengths,
+    inodes and times, so that unchanged files are read only once. Those times include the one that
+    the system sets on every write, and that no program can set back. Windows has no such time, so
+    nothing is remembered there.
     """
-    state, latest = hashlib.sha256(), 0.0
+    state, latest = hashlib.sha256(kind.encode()), 0.0
     for file in files:
         marks: tuple[int, ...] = ()
         with suppress(OSError, ValueError):
@@ -38,16 +52,15 @@ def content_digest(files: Sequence[Path]) -> bytes:
         state.update(ascii((str(file), marks)).encode())
     memo = cache_folder() / "digests" / state.hexdigest()
     with suppress(OSError):
-        if len(digest := memo.read_bytes()) == state.digest_size:
-            return digest
-    settled = time.time() - latest >= _SETTLING_SECONDS
+        if len(joined := memo.read_bytes()) == length * len(files):
+            return [joined[start : start + length] for start in range(0, len(joined), length)]
+    settled = time.time() - latest >= _SETTLING_SECONDS and sys.platform != "win32"
     with ThreadPoolExecutor(4) as pool:
-        digests = list(pool.map(_file_digest, files))
-    digest = hashlib.sha256(b"".join(each or bytes(32) for each in digests)).digest()
-    if settled and all(digests):
+        results = list(pool.map(read, files))
+    if settled and results and all(results):
         with suppress(OSError), atomic_write(memo) as temporary:  # The cache may be read-only.
-            temporary.write_bytes(digest)
-    return digest
+            temporary.write_bytes(b"".join(filter(None, results)))
+    return results
 
 
 def _file_digest(file: Path) -> bytes | None:

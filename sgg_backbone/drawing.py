@@ -47,7 +47,7 @@ def draw_scene_graph(
         prediction: What to draw. With no pairs, its first boxes are drawn alone.
         vocabulary: The names of its labels and predicates.
         top_k: How many triplets to show, 50 at most.
-        photo: A file, a Pillow image or an array, drawn as its raw pixels lie.
+        photo: A file, a Pillow image or an array, shown the same way up as the prediction's boxes.
         size: Width and height in the boxes' coordinates; by default the photo's or the boxes'.
         zero_shot: Rows of (subject class, predicate, object class) to mark with a star.
     """
@@ -63,7 +63,7 @@ def draw_scene_graph(
     edges = np.column_stack([ends[:, 0], middles, middles, ends[:, 1]]).reshape(-1, 2)
     positions = grid_layout(len(shown) + len(ends), edges) if joined else np.zeros((1, 2))
 
-    shot = None if photo is None else read_photo(photo, _PHOTO_PIXELS)
+    shot = None if photo is None else read_photo(photo, _PHOTO_PIXELS, upright=prediction.upright)
     if size is not None:
         extent = as_floats(size, "size", (2,))
     else:

@@ -114,6 +114,7 @@ class Prediction:
         label_scores: ``[n]``; ones where the labels were given.
         pairs: ``[p, 2]`` rows of (subject box, object box), in any order.
         predicate_scores: ``[p, num_predicates + 1]``; column 0 is "no relation".
+        upright: Whether the boxes follow the photo as its EXIF tag turns it, not its raw pixels.
     """
 
     boxes: np.ndarray
@@ -121,6 +122,7 @@ class Prediction:
     label_scores: np.ndarray
     pairs: np.ndarray
     predicate_scores: np.ndarray
+    upright: bool = False
 
     def __post_init__(self) -> None:
         boxes = _as_boxes(self.boxes)

@@ -22,6 +22,7 @@ SUFFIXES = (
 
 # Pillow goes by a file's content, and would hand PostScript named photo.jpg to Ghostscript.
 _FORMATS = ("JPEG", "MPO", "JPEG2000", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
+_ORIENTATION = ExifTags.Base.Orientation
 _SIDEWAYS = (5, 6, 7, 8)  # The EXIF orientations that swap width and height.
 _pillow_limit = threading.Lock()
 
@@ -40,8 +41,7 @@ def read_photo(source: Any, long_side: int, *, upright: bool = False) -> Photo:
     Args:
         source: Transparent parts become white, and deeper samples are scaled to 8 bits.
         long_side: The pixels may be reduced as far as this; a JPEG is then decoded in part.
-        upright: Turn the photo as its EXIF tag says. Annotated boxes ignore that tag, except in
-            a TIFF, which Pillow always turns.
+        upright: Turn the photo as its EXIF tag says. Pillow always turns a TIFF.
     """
     if isinstance(source, Photo):
         return source
@@ -82,6 +82,23 @@ def photo_size(path: Path) -> tuple[float, float]:
     with suppress(DataError), _opened(path) as image:
         return image.size
     return np.nan, np.nan
+
+
+def is_sideways(path: Path) -> bool:
+    """Whether turning a photo upright by its EXIF tag swaps the sides that `photo_size` gives."""
+    with suppress(DataError), _opened(path) as image:
+        # Pillow always turns a TIFF, and gives its upright size.
+        return image.format != "TIFF" and image.getexif().get(_ORIENTATION) in _SIDEWAYS
+    return False
+
+
+def photo_suffix(path: Path) -> str:
+    """Return a photo's extension or, if that is not a photo's, its format's; "" if it has none."""
+    if path.suffix.lower() in SUFFIXES:
+        return path.suffix
+    with suppress(DataError), _opened(path) as image:
+        return ".jp2" if image.format == "JPEG2000" else f".{image.format}".lower()
+    return ""
 
 
 def scaled(size: tuple[int, int], factor: float, multiple: int = 1) -> tuple[int, int]:
@@ -126,7 +143,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _converted(image: Image.Image, size: tuple[int, int], long_side: int, upright: bool) -> Photo:
     image.load()  # This turns a TIFF, and takes its tag away.
-    orientation = image.getexif().get(ExifTags.Base.Orientation) if upright else None
+    orientation = image.getexif().get(_ORIENTATION) if upright else None
     if image.mode.startswith(("I", "F")):  # Pillow would clip these when it converts them.
         image = Image.fromarray(_as_bytes(np.asarray(image)))
     if image.has_transparency_data:
@@ -135,7 +152,7 @@ def _converted(image: Image.Image, size: tuple[int, int], long_side: int, uprigh
     if orientation:
         # Pillow writes all tags anew when it turns a photo, and fails on any that is damaged.
         pixels.info.clear()
-        pixels.getexif()[ExifTags.Base.Orientation] = orientation
+        pixels.getexif()[_ORIENTATION] = orientation
         ImageOps.exif_transpose(pixels, in_place=True)
     return Photo(pixels, size[::-1] if orientation in _SIDEWAYS else size)
 

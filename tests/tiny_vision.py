@@ -58,3 +58,9 @@ def painted_dataset(folder, num_images):
             photo.save(path)
         splits[split] = replace(scenes, photos=photos, names=[path.name for path in photos])
     return replace(dataset, splits=splits)
+
+
+def tiny_classifier():
+    """Return a stand-in for any of torchvision's convolutional classifiers."""
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Conv2d(3, 16, 32, 32))

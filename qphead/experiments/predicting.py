@@ -11,6 +11,7 @@ import networkx
 from qphead.experiments import single_image
 from qphead.experiments.single_image import MIN_DETECTION_SCORE, PHOTO_SIDE
 from qphead.experiments.trained import TrainedModel
+from sgg_backbone.data.confinement import require_inside
 from sgg_backbone.data.folders import visible
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.features.detection_files import GivenBoxes, entries_for, read_detections
@@ -84,6 +85,7 @@ def _expand(path: Path) -> list[Path]:
     for suffixes in ((*SUFFIXES, ".heic", ".heif"), (".json",)):
         # A phone's HEIC files cannot be read, but must be named, not passed over.
         if found := [file for file in files if file.suffix.lower() in suffixes]:
+            require_inside(found, path)
             return found
     raise DataError(f"{path} holds no photos ({', '.join(SUFFIXES)}) and no JSON files of boxes.")
 

@@ -1,11 +1,14 @@
 """COCO with relations: ``rel_categories`` and ``rel_annotations`` beside the usual keys."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired
 
+import numpy as np
 from typing_extensions import TypedDict
 
+from sgg_backbone.data.confinement import require_inside
 from sgg_backbone.data.dataset import Dataset
 from sgg_backbone.data.folders import files_by_split, find_photos
 from sgg_backbone.data.records import (
@@ -20,10 +23,13 @@ from sgg_backbone.data.records import (
     validated,
 )
 from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.errors import DataError, located
 
 FILE_NAME = "_annotations.coco.json"
+FEATURES_FILE, MAPS_FILE = "_features.npy", "_maps.npy"
+"""COCO has no place for features, so its records give their rows in these files beside it."""
 
 
 class _Image(TypedDict):
@@ -31,6 +37,7 @@ class _Image(TypedDict):
     file_name: NotRequired[Name]
     width: NotRequired[float | None]
     height: NotRequired[float | None]
+    map_row: NotRequired[int]
 
 
 class _Annotation(TypedDict):
@@ -38,6 +45,7 @@ class _Annotation(TypedDict):
     image_id: Id
     category_id: Id
     bbox: Box
+    feature_row: NotRequired[int]
 
 
 class _Relation(TypedDict):
@@ -77,16 +85,18 @@ def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
             content = contents.pop(file)
             places = (file.parent, file.parent / "images", file.parent / split)
             images = _images(content["images"], places)
-            splits[split] = _scenes(content, images, label_of, predicate_of)
+            _annotate(images, content, label_of, predicate_of)
+            scenes = join_records(list(images.values()), source)
+            splits[split] = _with_arrays(scenes, content, file.parent, source)
     return Dataset(vocabulary, splits, str(source))
 
 
-def _scenes(
-    content: _File,
+def _annotate(
     images: Mapping[Id, ImageRecord],
+    content: _File,
     label_of: Mapping[Id, int],
     predicate_of: Mapping[Id, int],
-) -> Scenes:
+) -> None:
     # Some tools count annotation ids anew in each image, so an id may have no single owner.
     owners: dict[Id, Id | None] = {}
     for row, box in enumerate(content["annotations"]):
@@ -115,7 +125,37 @@ def _scenes(
         if relation["predicate_id"] not in predicate_of:
             raise _dangling(record, relation, "predicate_id", "rel_categories")
         image.relations.append((subject, object_, predicate_of[relation["predicate_id"]]))
-    return join_records(list(images.values()))
+
+
+def _with_arrays(scenes: Scenes, content: _File, folder: Path, source: Path) -> Scenes:
+    """Return the scenes with the features and maps that their records point to, if any."""
+    order = {image["id"]: place for place, image in enumerate(content["images"])}
+    boxes = sorted(content["annotations"], key=lambda box: order[box["image_id"]])
+    features = _rows(folder / FEATURES_FILE, boxes, "feature_row", 2, source)
+    maps = _rows(folder / MAPS_FILE, content["images"], "map_row", 4, source)
+    if features is None and maps is None:
+        return scenes
+    return replace(scenes, features=features, maps=maps)
+
+
+def _rows(
+    file: Path, records: Sequence[Mapping[str, Any]], key: str, ndim: int, source: Path
+) -> StoredRows | None:
+    if not any(key in record for record in records):
+        return None
+    require_inside([file], source)
+    try:
+        array = np.lib.format.open_memmap(file, "r")
+    except Exception as error:  # NumPy's header parser has no narrower class.
+        raise DataError(f"the {key} values need {file}, which cannot be read: {error}") from None
+    if array.ndim != ndim or array.dtype.kind != "f":
+        raise DataError(
+            f"{file} must hold floats on {ndim} axes, but holds {array.dtype} of {array.shape}."
+        )
+    for record in records:
+        if not 0 <= record.get(key, -1) < len(array):
+            raise _dangling(f"id {record['id']!r}", {key: record.get(key)}, key, f"rows of {file}")
+    return StoredRows(array, np.array([record[key] for record in records]))
 
 
 def _images(records: Sequence[_Image], places: Sequence[Path]) -> dict[Id, ImageRecord]:

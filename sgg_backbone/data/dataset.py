@@ -20,7 +20,7 @@ class Omission(NamedTuple):
     """Records that a split's files hold, but that cannot be part of any scene."""
 
     split: str
-    kind: Literal["boxes", "relations"]
+    kind: Literal["boxes", "relations", "arrays"]
     number: int
     reason: str
 

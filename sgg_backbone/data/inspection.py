@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.recognition import KnownImages
 from sgg_backbone.data.scenes import Scenes
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ def inspect_dataset(dataset: Dataset, max_records: int | None = 20) -> dict[str,
         if len(rows := np.flatnonzero(mask))
     ]
     for split, kind, number, reason in dataset.omissions:
-        splits[split][kind] += number
+        if kind in splits[split]:
+            splits[split][kind] += number
         suspects.append(_suspect(split, f"{kind} that {reason}, left out", number, []))
     return {
         "splits": splits,
@@ -104,13 +106,9 @@ def _findings(scenes: Scenes) -> Iterator[_Finding]:
 
 
 def _repeats(dataset: Dataset, split: str) -> Iterator[_Finding]:
-    """Find the images, by name and boxes, that a split shares with the training split."""
+    """Find the images that a split shares with the training split."""
     if split == "train" or "train" not in dataset.splits:
         return
     train, scenes = dataset.splits["train"], dataset.splits[split]
-    rows = {name: row for row, name in enumerate(train.names)}
-    shared = [
-        name in rows and np.array_equal(train[rows[name]].boxes, scenes[row].boxes)
-        for row, name in enumerate(scenes.names)
-    ]
-    yield "image also in the training split", np.array(shared), lambda i: repr(scenes.names[i])
+    shared = KnownImages.of(train).recognise(KnownImages.of(scenes))
+    yield "image also in the training split", shared, lambda i: repr(scenes.names[i])

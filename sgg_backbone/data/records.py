@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import offsets_of
+from sgg_backbone.data.confinement import require_inside
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.errors import DataError
@@ -88,9 +89,10 @@ class ImageRecord:
         return place
 
 
-def join_records(images: Sequence[ImageRecord]) -> Scenes:
-    """Return the images as one split."""
+def join_records(images: Sequence[ImageRecord], *folders: Path) -> Scenes:
+    """Return the images as one split. ``folders`` are `require_inside`'s, for their photos."""
     photos = tuple(image.photo for image in images if image.photo)
+    require_inside(photos, *folders)
     sizes = [i.size or (photo_size(i.photo) if i.photo else (np.nan, np.nan)) for i in images]
     return Scenes(
         boxes=np.array([box for image in images for box in image.boxes]),

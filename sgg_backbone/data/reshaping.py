@@ -1,5 +1,6 @@
 """Cutting a data set's vocabulary, and splitting its images anew."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,29 +70,30 @@ def _commonest(indices: np.ndarray, names: Sequence[str], number: int | None) ->
 
 def _restrict(scenes: Scenes, classes: np.ndarray, predicates: np.ndarray) -> Scenes:
     scenes = scenes.select_boxes(classes[scenes.labels] > 0)
-    named = predicates[scenes.relations[:, 2]]
-    return replace(
-        scenes,
-        labels=classes[scenes.labels],
-        relations=np.column_stack([scenes.relations[:, :2], named])[named > 0],
-        relation_offsets=offsets_of(named > 0)[scenes.relation_offsets],
-    )
+    scenes = scenes.select_relations(predicates[scenes.relations[:, 2]] > 0)
+    relations = np.column_stack([scenes.relations[:, :2], predicates[scenes.relations[:, 2]]])
+    return replace(scenes, labels=classes[scenes.labels], relations=relations)
 
 
 def _pool(parts: list[Scenes]) -> Scenes:
     features = [part.features[:] for part in parts if part.features is not None]
     maps = [part.maps[:] for part in parts if part.maps is not None]
-    photos = (photo for part in parts for photo in part.photos or map(Path, part.names))
+    # An image with no photo gets a path that no file can have, since its name could be any file's.
+    absent = ([Path(os.devnull, Path(name).name) for name in part.names] for part in parts)
+    photos = (p for part, none in zip(parts, absent, strict=True) for p in part.photos or none)
+    scores = [np.ones(len(p.boxes)) if p.label_scores is None else p.label_scores for p in parts]
+    scored = any(part.label_scores is not None for part in parts)
     return Scenes(
         boxes=np.concatenate([part.boxes for part in parts]),
         labels=np.concatenate([part.labels for part in parts]),
         box_offsets=offsets_of(np.concatenate([part.box_counts for part in parts])),
         relations=np.concatenate([part.relations for part in parts]),
         relation_offsets=offsets_of(np.concatenate([part.relation_counts for part in parts])),
-        sizes=np.concatenate([part.sizes for part in parts]),
+        sizes=np.concatenate([np.where(p.has_size[:, None], p.sizes, np.nan) for p in parts]),
         names=tuple(name for part in parts for name in part.names),
         photos=tuple(photos) if any(part.photos for part in parts) else None,
         features=np.concatenate(features) if features else None,
         maps=np.concatenate(maps) if maps else None,
+        label_scores=np.concatenate(scores) if scored else None,
         has_boxes=all(part.has_boxes for part in parts),
     )

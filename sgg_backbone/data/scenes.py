@@ -28,13 +28,15 @@ class Scenes:
         sizes: ``[I, 2]`` float32, width and height in the boxes' coordinates. A row given as NaN
             is unknown, and becomes the extent of the image's boxes.
         names: One for each image.
-        photos: Where each image's photo should be, or ``None`` for data without photos. A photo's
-            pixels are the boxes' coordinates times ``max(photo.size) / max(size)``.
+        photos: Where each image's photo should be, or ``None`` for data without photos.
+            `sgg_backbone.data.alignment.align_photos` tells how the boxes lie on them.
         features: ``[B, D]``, or ``None``. A memory map stays on disk, through `select` too.
         maps: ``[I, rows, columns, C]`` coarse feature maps that cover ``sizes``, or ``None``.
             Union boxes' features are pooled from them.
         label_scores: ``[B]``, where the labels are guesses; ``None`` where they are annotated.
         has_boxes: False where the boxes are placeholders, which models must not read.
+        fallback_sizes: ``[I, 2]``, filled in on construction: the extents that stand in for
+            unknown sizes, and NaN for the other images. See `has_size`.
     """
 
     boxes: np.ndarray
@@ -49,6 +51,7 @@ class Scenes:
     maps: Rows | None = None
     label_scores: np.ndarray | None = None
     has_boxes: bool = True
+    fallback_sizes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         boxes = as_floats(self.boxes, "boxes", (None, 4), np.float32)
@@ -71,7 +74,8 @@ class Scenes:
         check_annotations(self.labels, relations, limits, self.describe_box, self.describe_relation)
         if self.photos is not None and len(self.photos) != len(self):
             raise DataError(f"{len(self)} images need as many photos, not {len(self.photos)}.")
-        vars(self).update(sizes=self._as_sizes(), features=self._as_features())
+        sizes, fallback_sizes = self._as_sizes()
+        vars(self).update(sizes=sizes, fallback_sizes=fallback_sizes, features=self._as_features())
         if self.maps is not None and (len(self.maps.shape) != 4 or len(self.maps) != len(self)):
             raise DataError(
                 f"maps must have shape [{len(self)}, rows, columns, width], "
@@ -148,6 +152,11 @@ class Scenes:
         """``[I]``: the number of relations in each image."""
         return np.diff(self.relation_offsets)
 
+    @property
+    def has_size(self) -> np.ndarray:
+        """``[I]``: False where an image's size is unknown, and its boxes' extent stands in."""
+        return (self.sizes != self.fallback_sizes).any(1)
+
     def select(self, indices: Any) -> "Scenes":
         """Return the images that an index array, a mask or a slice picks, in that order."""
         images = np.arange(len(self))[indices].reshape(-1)
@@ -166,6 +175,7 @@ class Scenes:
             maps=take(self.maps, images),
             label_scores=None if self.label_scores is None else self.label_scores[boxes],
             has_boxes=self.has_boxes,
+            fallback_sizes=None if self.fallback_sizes is None else self.fallback_sizes[images],
         )
 
     def select_boxes(self, rows: np.ndarray) -> "Scenes":
@@ -184,6 +194,15 @@ class Scenes:
             features=take(self.features, np.flatnonzero(rows)),
             label_scores=None if self.label_scores is None else self.label_scores[rows],
         )
+
+    def select_relations(self, rows: np.ndarray) -> "Scenes":
+        """Return all images and boxes with only the relations that a mask keeps."""
+        offsets = offsets_of(rows)[self.relation_offsets]
+        return replace(self, relations=self.relations[rows], relation_offsets=offsets)
+
+    def unannotated(self, images: np.ndarray) -> "Scenes":
+        """Return all images, with no relations in those of a mask, which no metric then counts."""
+        return self.select_relations(np.repeat(~images, self.relation_counts))
 
     def relation_boxes(self) -> np.ndarray:
         """Return ``[R, 2]``: each relation's subject and object as rows of ``boxes``."""
@@ -216,18 +235,20 @@ class Scenes:
             raise DataError(f"{name} must rise from 0 to {total}, but is {offsets}.")
         return offsets
 
-    def _as_sizes(self) -> np.ndarray:
+    def _as_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         sizes = as_floats(self.sizes, "sizes", (len(self), 2), np.float32)
         unknown = np.isnan(sizes).any(1, keepdims=True)
         if unknown.any():
             sizes = np.where(unknown, box_extents(self.boxes, self.box_offsets), sizes)
+        if self.fallback_sizes is not None and self.fallback_sizes.shape == sizes.shape:
+            unknown |= (sizes == self.fallback_sizes).all(1, keepdims=True)
         refuse(
             (sizes <= 0) | np.isinf(sizes),
             lambda i: (
                 f"image {self.names[i]!r} needs a positive size, but has {sizes[i].tolist()}."
             ),
         )
-        return sizes
+        return sizes, np.where(unknown, sizes, np.float32(np.nan))
 
     def _as_features(self) -> Rows | None:
         if self.features is None:

@@ -1,10 +1,15 @@
 """Rows of a memory map that stay on disk until they are read."""
 
+import math
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sgg_backbone.arrays import refuse
+
+_VALUES_AT_ONCE = 2**22
 
 
 class StoredRows:
@@ -40,3 +45,17 @@ def take(values: Rows | None, rows: np.ndarray) -> Rows | None:
     if isinstance(values, StoredRows):
         return StoredRows(values.source, values.rows[rows])
     return None if values is None else values[rows]
+
+
+def chunks(values: Rows) -> Iterator[np.ndarray]:
+    """Yield all rows in contiguous pieces that fit in memory."""
+    step = max(_VALUES_AT_ONCE // max(math.prod(values.shape[1:]), 1), 1)
+    return (np.ascontiguousarray(values[i : i + step]) for i in range(0, len(values), step))
+
+
+def write_rows(path: Path, values: Rows) -> None:
+    """Write an ``.npy`` file, without holding all rows in memory."""
+    header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(values[:0]))
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": tuple(values.shape)})
+        file.writelines(chunk.tobytes() for chunk in chunks(values))

@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
+from sgg_backbone.data.confinement import require_inside
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
 from sgg_backbone.data.folders import child, find_photos, named, visible
 from sgg_backbone.data.records import Name, validated
@@ -42,14 +43,14 @@ class _Listing(TypedDict):
     height: float
 
 
-def read_vg150(file: Path) -> Dataset:
+def read_vg150(file: Path, with_photos: bool = True) -> Dataset:
     """Read the HDF5 file, with its dictionary and, if present, ``image_data.json`` and photos."""
     with located(file):
         tables = _tables(file)
         scenes, codes = _scenes(tables)
     vocabulary = read_dictionary(_dictionary_beside(file))
     if listing := child(file.parent, "image_data.json"):
-        scenes = _with_photos(scenes, listing)
+        scenes = _with_listing(scenes, listing, with_photos)
     related = np.flatnonzero((codes == 0) & (scenes.relation_counts > 0))
     # The field's rule would leave a small excerpt little or nothing to train on.
     if not (codes == 1).any() and len(related) >= 2 * MAX_VALIDATION_IMAGES:
@@ -188,7 +189,7 @@ def _in_order(indices: dict[str, int], key: str) -> list[str]:
     return names
 
 
-def _with_photos(scenes: Scenes, file: Path) -> Scenes:
+def _with_listing(scenes: Scenes, file: Path, with_photos: bool) -> Scenes:
     listing = image_listing(file)
     listed = len(listing)
     if listed != len(scenes):
@@ -199,7 +200,9 @@ def _with_photos(scenes: Scenes, file: Path) -> Scenes:
             "cannot be lined up with them. Use the matching list, or remove this one."
         )
     names = [f"{id_}.jpg" for id_ in listing]
-    photos = photo_paths(file.parent, names)
+    photos = photo_paths(file.parent, names) if with_photos else None
+    with located(file):
+        require_inside(photos or (), file)
     sizes = _scaled(np.array(list(listing.values())).reshape(-1, 2))
     # A listed size that the boxes overrun is wrong; the photo knows better.
     overrun = ~(box_extents(scenes.boxes, scenes.box_offsets) <= sizes + 2).all(1)

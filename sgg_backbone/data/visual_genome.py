@@ -83,7 +83,7 @@ def read_visual_genome(contents: dict[Path, Any], source: Path) -> Dataset:
             if photos := photo_paths(file.parent, [image.name for image in records]):
                 for image, photo in zip(records, photos, strict=True):
                     image.photo = photo
-            splits[split] = join_records(records)
+            splits[split] = join_records(records, source)
         if blank:
             omissions.append(Omission(split, "relations", blank, "have a blank name"))
     vocabulary = Vocabulary(tuple(numbering.classes), tuple(numbering.predicates))

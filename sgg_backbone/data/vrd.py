@@ -9,7 +9,6 @@ from typing_extensions import TypedDict
 from sgg_backbone.data.dataset import Dataset
 from sgg_backbone.data.folders import child, files_by_split, find_photos
 from sgg_backbone.data.records import Box, ImageRecord, Name, join_records, numbering, validated
-from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.errors import DataError, located
 from sgg_backbone.files import read_json
@@ -43,17 +42,18 @@ def read_vrd(contents: Mapping[Path, Any], source: Path) -> Dataset:
         sizes = _sizes(child(folder, f"{split}_image_metadata.json"))
         photos = _photo_folder(folder, split)
         with located(file):
-            splits[split] = _scenes(contents[file], label_of, predicate_of, sizes, photos)
+            images = _images(contents[file], label_of, predicate_of, sizes, photos)
+            splits[split] = join_records(images, source, _published_photos(folder))
     return Dataset(vocabulary, splits, str(source))
 
 
-def _scenes(
+def _images(
     content: Any,
     label_of: Mapping[int, int],
     predicate_of: Mapping[int, int],
     sizes: Mapping[str, tuple[float, float]],
     photos: Path | None,
-) -> Scenes:
+) -> list[ImageRecord]:
     records = validated(content, dict[Name, list[_Relation]])
     if len(records) < len(content):
         raise DataError("two images' names differ only in the spaces around them. Rename one.")
@@ -70,7 +70,7 @@ def _scenes(
                 raise DataError(f"image {name!r}, relation {row}: {error}") from None
             image.relations.append((subject, object_, predicate))
         images.append(image)
-    return join_records(images)
+    return images
 
 
 def _add_object(image: ImageRecord, record: _Object, label_of: Mapping[int, int]) -> int:
@@ -105,7 +105,12 @@ def _sizes(file: Path | None) -> dict[str, tuple[float, float]]:
     return {PurePath(name).stem: size for name, size in sizes.items()} | sizes
 
 
+def _published_photos(folder: Path) -> Path:
+    """The published archives unpack to ``json_dataset`` and ``sg_dataset``, side by side."""
+    return folder.resolve().parent / "sg_dataset"
+
+
 def _photo_folder(folder: Path, split: str) -> Path | None:
-    places = [folder, folder / "sg_dataset", folder.absolute().parent / "sg_dataset"]
+    places = [folder, folder / "sg_dataset", _published_photos(folder)]
     candidates = [*(place / f"sg_{split}_images" for place in places), folder / "images"]
     return next((candidate for candidate in candidates if candidate.is_dir()), None)

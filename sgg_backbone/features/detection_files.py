@@ -13,13 +13,13 @@ from typing_extensions import TypedDict
 
 from sgg_backbone.arrays import as_floats, refuse
 from sgg_backbone.data import Scenes
+from sgg_backbone.data.alignment import with_photo_sizes
 from sgg_backbone.data.records import Box, Category, Id, Name, category_names, validated
 from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.errors import DataError, listing, located
 from sgg_backbone.features.detectors import Detections
 from sgg_backbone.files import read_json
 from sgg_backbone.graphs import check_boxes
-from sgg_backbone.photos import photo_size
 
 ANY_PHOTO = ""
 """The key of a file's boxes where it does not name their photo."""
@@ -122,7 +122,8 @@ def detections_for(
     """Return each image's entry, in the coordinates of its annotated boxes."""
     photos = scenes.photos or tuple(map(Path, scenes.names))
     found = [entry.detections() for entry in entries_for(photos, listed, source)]
-    scales = np.nan_to_num(scenes.sizes.max(1) / [max(photo_size(p)) for p in photos], nan=1)
+    scenes, (pixels, _, _) = with_photo_sizes(scenes)
+    scales = np.nan_to_num(scenes.sizes.max(1) / pixels.max(1), nan=1)
     return [d._replace(boxes=d.boxes * scale) for d, scale in zip(found, scales, strict=True)]
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sgg_backbone.errors import DataError
 from sgg_backbone.features import networks
-from sgg_backbone.features.networks import IMAGENET, NetworkName, Normalisation
+from sgg_backbone.features.networks import NetworkName, Normalisation
 from sgg_backbone.features.pooling import pool_boxes
 from sgg_backbone.files import read_json
 from sgg_backbone.photos import Photo, scaled
@@ -157,7 +157,9 @@ def _torchvision(name: str, side: int | None) -> Extractor:
     parts = models.get_model(name, weights="DEFAULT").named_children()
     before_pooling = takewhile(lambda part: part[0] not in ("avgpool", "classifier", "fc"), parts)
     trunk = nn.Sequential(*(module for _, module in before_pooling))
-    return Extractor(trunk, _pooling(trunk, 32), IMAGENET, side or _CONVOLUTION_SIDE)
+    preset = models.get_model_weights(name)["DEFAULT"].transforms()
+    normalisation = tuple(preset.mean), tuple(preset.std)
+    return Extractor(trunk, _pooling(trunk, 32), normalisation, side or _CONVOLUTION_SIDE)
 
 
 def _faster_rcnn(model: Any, side: int) -> Extractor:
@@ -170,7 +172,7 @@ def _faster_rcnn(model: Any, side: int) -> Extractor:
         crops = model.roi_heads.box_roi_pool(levels, [corners], [(height, width)])
         return model.roi_heads.box_head(crops), [*levels.values()][-2][0].permute(1, 2, 0)
 
-    return Extractor(model, run, IMAGENET, side)
+    return Extractor(model, run, (model.transform.image_mean, model.transform.image_std), side)
 
 
 def _pooling(forward: Callable[[Tensor], Tensor], patch: int, channels_last: bool = False) -> Run:

@@ -130,4 +130,5 @@ def _with_boxes(images: Scenes, boxes: np.ndarray, offsets: np.ndarray) -> Scene
         sizes=images.sizes,
         names=images.names,
         photos=images.photos,
+        fallback_sizes=images.fallback_sizes,
     )

@@ -107,7 +107,7 @@ class Store:
         self,
         layout: Layout,
         notes: dict[str, Any],
-        prepare: Callable[[Path], T],
+        prepare: Callable[[int], T],
         compute: Callable[[int, T], Pieces],
     ) -> None:
         """Go through the photos that are not yet done, while `locked`.
@@ -115,7 +115,8 @@ class Store:
         Args:
             layout: The arrays.
             notes: To keep in the manifest.
-            prepare: Reads a photo. It runs in other threads, ahead of ``compute``.
+            prepare: Reads an image's photo, given its number. It runs in other threads, ahead of
+                ``compute``.
             compute: Gives the result for an image, from its number and its prepared photo.
         """
         total, done = len(self.photos), self.notes.get("done", 0)
@@ -127,7 +128,7 @@ class Store:
             f"Storing the {self.kind} of {total - done:,} photos in {self.path}. "
             "If this is stopped, the same command goes on from there."
         )
-        prepared = _read_ahead(prepare, self.photos[done:])
+        prepared = _read_ahead(prepare, range(done, total))
         bar = {"console": _console, "transient": True, "disable": not _console.is_terminal}
         # Not through the memory maps: under one, a full disk kills the process with no message.
         with writing(self.path), ExitStack() as stack:
@@ -174,11 +175,11 @@ class Store:
             ) from None
 
 
-def _read_ahead(prepare: Callable[[Path], T], photos: Sequence[Path]) -> Iterator[T]:
+def _read_ahead(prepare: Callable[[int], T], images: range) -> Iterator[T]:
     with ThreadPoolExecutor(2) as pool:
         waiting: deque[Future[T]] = deque()
-        for photo in photos:
-            waiting.append(pool.submit(prepare, photo))
+        for image in images:
+            waiting.append(pool.submit(prepare, image))
             if len(waiting) > _READ_AHEAD:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

@@ -1,5 +1,6 @@
 """Running an extractor and a detector over scenes, through stores."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,20 @@ import torch
 from torch import Tensor
 
 from sgg_backbone.data import Scenes
+from sgg_backbone.data.alignment import with_photo_sizes
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.errors import DataError
 from sgg_backbone.features import detectors, extractors
 from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR, Detections, Detector, as_detections
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, Extractor, same_signature
-from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.features.networks import IMAGENET, NetworkName
 from sgg_backbone.features.store import Layout, Pieces, Store
 from sgg_backbone.photos import Photo, check_photos, read_photo
+
+# Stored runs and stores of these networks may have ImageNet's normalisation in place of the
+# network's own. Such a run, which its signature tells, keeps it, and no other run gets its stores.
+_RENORMALISED = ("torchvision/efficientnet_v2_l",)
 
 
 class Vision:
@@ -57,8 +63,16 @@ class Vision:
     def extractor(self) -> Extractor:
         """The loaded extractor."""
         extractor = extractors.load_extractor(str(self.extractor_name), self.device)
+        if self._renormalised and self.signature:
+            candidates = extractor, replace(extractor, normalisation=IMAGENET)
+            distances = [math.dist(self.signature, each.signature) for each in candidates]
+            extractor = candidates[np.argmin(distances)]
         self._agree(extractor.signature, self.extractor_name)
         return extractor
+
+    @property
+    def _renormalised(self) -> bool:
+        return self.extractor_name.source in _RENORMALISED
 
     @cached_property
     def detector(self) -> Detector:
@@ -78,8 +92,11 @@ class Vision:
 
     def describe(self, scenes: Scenes) -> Scenes:
         """Return the scenes with features and maps, from a store that is built if need be."""
-        inputs = scenes.boxes, scenes.box_offsets, scenes.sizes
-        store = self._store("features", self.extractor_name, scenes, *inputs)
+        scenes, (_, _, upright) = with_photo_sizes(scenes)
+        inputs = [scenes.boxes, scenes.box_offsets, scenes.sizes]
+        if self._renormalised and self.extractor.normalisation != IMAGENET:
+            inputs.append(np.array(self.extractor.normalisation))
+        store = self._store("features", self.extractor_name, scenes, upright, *inputs)
         if store.notes:
             self._agree(store.notes["signature"], store.path)
         if not store.finished:
@@ -87,7 +104,7 @@ class Vision:
             self._check_photos(store)
             with store.locked():
                 if not store.finished:
-                    _extract(extractor, scenes, store)
+                    _extract(extractor, scenes, upright, store)
         return replace(
             scenes,
             sizes=_extents(scenes, store),
@@ -99,13 +116,14 @@ class Vision:
         """Return each image's detections, in the coordinates of its annotated boxes."""
         if self.detects_from_file:
             return detections_for(scenes, self._listed, self.detector_name.source)
-        store = self._store("detections", self.detector_name, scenes)
+        scenes, (_, _, upright) = with_photo_sizes(scenes)
+        store = self._store("detections", self.detector_name, scenes, upright)
         if not store.finished:
             detector = self.detector
             self._check_photos(store)
             with store.locked():
                 if not store.finished:
-                    _detect(detector, store)
+                    _detect(detector, upright, store)
         classes = store.notes["classes"]
         images = zip(np.asarray(store.array("candidates")), _extents(scenes, store), strict=True)
         return [as_detections(candidates, classes, size) for candidates, size in images]
@@ -117,8 +135,15 @@ class Vision:
         entries_for(self._expected, listed, self.detector_name.source)
         return listed
 
-    def _store(self, kind: str, network: NetworkName, scenes: Scenes, *inputs: np.ndarray) -> Store:
-        store = Store(kind, network, require_photos(scenes), *inputs)
+    def _store(
+        self,
+        kind: str,
+        network: NetworkName,
+        scenes: Scenes,
+        upright: np.ndarray,
+        *inputs: np.ndarray,
+    ) -> Store:
+        store = Store(kind, network, require_photos(scenes), *inputs, np.flatnonzero(upright))
         self.stores.append(store.path)
         return store
 
@@ -153,7 +178,7 @@ def _extents(scenes: Scenes, store: Store) -> np.ndarray:
     return pixels * (scenes.sizes.max(1) / pixels.max(1))[:, None]
 
 
-def _extract(extractor: Extractor, scenes: Scenes, store: Store) -> None:
+def _extract(extractor: Extractor, scenes: Scenes, upright: np.ndarray, store: Store) -> None:
     features, coarse = extractor.probe
     layout: Layout = {
         "boxes": ((len(scenes.boxes), features.shape[1]), np.float16),
@@ -161,8 +186,8 @@ def _extract(extractor: Extractor, scenes: Scenes, store: Store) -> None:
         "sizes": ((len(scenes), 2), np.int32),
     }
 
-    def prepare(path: Path) -> tuple[Tensor, Any]:
-        photo = read_photo(path, extractor.side)
+    def prepare(image: int) -> tuple[Tensor, Any]:
+        photo = read_photo(store.photos[image], extractor.side, upright=upright[image])
         return extractor.prepare(photo), photo.size
 
     def compute(image: int, prepared: tuple[Tensor, Any]) -> Pieces:
@@ -176,14 +201,14 @@ def _extract(extractor: Extractor, scenes: Scenes, store: Store) -> None:
     store.fill(layout, notes, prepare, compute)
 
 
-def _detect(detector: Detector, store: Store) -> None:
+def _detect(detector: Detector, upright: np.ndarray, store: Store) -> None:
     layout: Layout = {
         "candidates": ((len(store.photos), detectors.MAX_CANDIDATES, 6), np.float32),
         "sizes": ((len(store.photos), 2), np.int32),
     }
 
-    def prepare(path: Path) -> tuple[Tensor, Any]:
-        photo = read_photo(path, detector.long_side)
+    def prepare(image: int) -> tuple[Tensor, Any]:
+        photo = read_photo(store.photos[image], detector.long_side, upright=upright[image])
         return detector.prepare(photo), photo.size
 
     def compute(image: int, prepared: tuple[Tensor, Any]) -> Pieces:

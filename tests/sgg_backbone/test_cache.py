@@ -20,7 +20,7 @@ def photo(tmp_path, monkeypatch):
 def test_unchanged_files_are_read_once(photo, monkeypatch):
     expected = hashlib.sha256(hashlib.sha256(b"first").digest()).digest()
     assert content_digest([photo]) == expected
-    monkeypatch.delattr(cache, "_file_digest")
+    monkeypatch.setattr(cache, "_file_digest", None)
     assert content_digest([photo]) == expected
 
 

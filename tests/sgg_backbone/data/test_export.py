@@ -1,11 +1,13 @@
+import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sgg_backbone import DataError, load_dataset, synthetic_dataset
+from sgg_backbone import DataError, Scenes, load_dataset, synthetic_dataset
 from sgg_backbone.data import write_coco
 from sgg_backbone.files import safe_name, staged_folder
 from tests.sgg_backbone.data.samples import as_lists
@@ -53,3 +55,36 @@ def test_a_second_writer_is_refused(tmp_path):
         with pytest.raises(DataError, match="Another process"):
             write_coco(synthetic_dataset(3), tmp_path / "out")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["first"]
+
+
+def test_copied_photos_have_a_photos_extension(tmp_path):
+    photos = [tmp_path / name for name in ("a.jpg", "b.PNG", "no extension")]
+    for photo, kind in zip(photos, ("JPEG", "PNG", "PNG"), strict=True):
+        Image.new("RGB", (640, 480)).save(photo, kind)
+    dataset = synthetic_dataset(5)
+    train = Scenes.from_graphs(dataset.split("train"), photos=photos)
+    write_coco(replace(dataset, splits={"train": train}), tmp_path / "out")
+    copies = load_dataset(tmp_path / "out").split("train").photos
+    assert [path.name for path in copies] == ["0.jpg", "1.PNG", "2.png"]
+    assert [path.read_bytes() for path in copies] == [path.read_bytes() for path in photos]
+
+
+def test_features_and_maps_are_written_and_follow_their_records(tmp_path):
+    dataset, random = synthetic_dataset(5), np.random.default_rng(0)
+    train = dataset.split("train")
+    features, maps = random.random((len(train.boxes), 3)), random.random((3, 2, 2, 3))
+    train = replace(train, features=features, maps=maps.astype(np.float16))
+    write_coco(replace(dataset, splits={"train": train}), tmp_path / "out")
+    file = tmp_path / "out" / "train" / "_annotations.coco.json"
+    content = json.loads(file.read_text())
+    file.write_text(json.dumps(content | {"images": content["images"][::-1]}))
+    copy, expected = load_dataset(tmp_path / "out").split("train"), train.select([2, 1, 0])
+    np.testing.assert_array_equal(copy.features, expected.features)
+    np.testing.assert_array_equal(copy.maps, expected.maps)
+    content["annotations"][1]["feature_row"] = 999
+    file.write_text(json.dumps(content))
+    with pytest.raises(DataError, match="id 2 has feature_row 999"):
+        load_dataset(tmp_path / "out")
+    file.with_name("_features.npy").unlink()
+    with pytest.raises(DataError, match=r"need .*_features\.npy"):
+        load_dataset(tmp_path / "out")

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError, load_dataset
-from sgg_backbone.data import write_coco
+from sgg_backbone.data import inspect_dataset, write_coco
 from sgg_backbone.graphs import box_iou
-from tests.sgg_backbone.data.samples import IMAGES, save, vg150_tables, write_vg150
+from tests.sgg_backbone.data.samples import IMAGES, as_lists, save, vg150_tables, write_vg150
 
 
 def write_npz(folder, **changes):
@@ -58,6 +58,9 @@ def test_names_and_splits_come_from_vg150_beside_the_folder(tmp_path):
         ({"features": np.full((2, 4), np.nan)}, "box 0 are not finite"),
         ({"obj_labels": np.array([{}, {}])}, "plain arrays"),
         ({"rel_pairs": [[0, 2]]}, "relation 0 joins boxes"),
+        ({"boxes": np.ones((2, 5))}, r"boxes must have shape \[2, 4\]"),
+        ({"boxes": np.ones((2, 4))}, r"has an array of boxes, but .*1\.npz has none"),
+        ({"bboxes": np.ones((2, 4))}, "named 'boxes'.*has 'bboxes'"),
     ],
 )
 def test_errors_name_the_file(tmp_path, changes, message):
@@ -88,3 +91,22 @@ def test_a_false_header_names_the_file(tmp_path, shape):
         archive.writestr("features.npy", b"\x93NUMPY\1\0" + bytes([len(header), 0]) + header)
     with pytest.raises(DataError, match=r"1\.npz"):
         load_dataset(tmp_path)
+
+
+def test_boxes_are_read_and_survive_conversion_with_the_features(tmp_path):
+    folder = write_npz(tmp_path / "npz")
+    for number, (boxes, _, _) in enumerate(IMAGES, 1):
+        np.savez(file := folder / f"{number}.npz", **dict(np.load(file)), boxes=boxes)
+    dataset = load_dataset(folder)
+    write_coco(dataset, tmp_path / "out")
+    for scenes in (dataset.split("train"), load_dataset(tmp_path / "out").split("train")):
+        assert scenes.has_boxes
+        assert as_lists(scenes) == IMAGES
+        assert scenes.features[:, 0].tolist() == [1.125, 3.125, 2.125, 2.375, 1.375]
+
+
+def test_any_other_array_is_named(tmp_path, caplog):
+    dataset = load_dataset(write_npz(tmp_path / "npz", attributes=[1, 2]))
+    assert "'attributes' are not used" in caplog.text
+    (suspect,) = inspect_dataset(dataset)["suspects"]
+    assert suspect["problem"] == "arrays that are named 'attributes', left out"

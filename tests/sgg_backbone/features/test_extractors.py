@@ -13,7 +13,7 @@ from torchvision import models
 from sgg_backbone import DataError
 from sgg_backbone.features import load_extractor
 from sgg_backbone.photos import read_photo
-from tests.tiny_vision import save_extractor
+from tests.tiny_vision import save_extractor, tiny_classifier
 
 PHOTO = read_photo(Image.effect_noise((90, 60), 80), 100)
 BOXES = np.array([[0, 0, 1, 1], [0.5, 0, 1, 0.5]])
@@ -104,3 +104,13 @@ def test_a_models_settings_do_not_choose_the_attention_code(tmp_path):
     name, file = save_extractor(tmp_path), tmp_path / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"attn_implementation": "eager"}))
     assert load_extractor(name).network.config._attn_implementation == "sdpa"
+
+
+def test_each_torchvision_network_gets_the_normalisation_of_its_weights(monkeypatch):
+    monkeypatch.setattr(models, "get_model", lambda *_, **__: tiny_classifier())
+    grey = Image.new("RGB", (64, 64), (51, 102, 204))
+    refused = ("vit", "swin", "maxvit", "inception", "googlenet")
+    for name in (name for name in models.list_models(models) if not name.startswith(refused)):
+        pixels = load_extractor(f"torchvision/{name}@64").prepare(read_photo(grey, 64))
+        expected = models.get_model_weights(name).DEFAULT.transforms()(grey)
+        np.testing.assert_allclose(pixels[0, :, 0, 0], expected[:, 0, 0], atol=1e-5, err_msg=name)

@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sgg_backbone import DataError, SceneGraph, Scenes
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.features import Vision, extractors, store
 from sgg_backbone.features.extractors import Extractor
+from sgg_backbone.features.networks import IMAGENET
 from sgg_backbone.photos import read_photo
-from tests.tiny_vision import painted_dataset, save_detector, save_extractor
+from tests.tiny_vision import painted_dataset, save_detector, save_extractor, tiny_classifier
 
 
 @pytest.fixture(scope="module")
@@ -191,3 +192,38 @@ def test_a_stored_store_of_the_first_format_is_found_and_read(tmp_path, monkeypa
     assert scenes.maps.shape == (1, 8, 8, 24)
     expected = json.loads((stored / "expected.json").read_text())
     assert scenes.features[:, :4].tolist() == expected
+
+
+def test_boxes_on_an_upright_photo_get_its_features_and_detections(extractor, scenes, tmp_path):
+    upright, exif = scenes.select([0]), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    with Image.open(upright.photos[0]) as photo:
+        photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "sideways.png", exif=exif)
+    sideways = replace(upright, photos=(tmp_path / "sideways.png",))
+    vision = Vision(extractor, save_detector(tmp_path / "detector", "dog"))
+    np.testing.assert_array_equal(*(vision.describe(s).features for s in (sideways, upright)))
+    np.testing.assert_array_equal(*(vision.detect(s)[0].boxes for s in (sideways, upright)))
+
+
+def test_boxes_with_no_size_are_in_the_pixels_of_a_photo_added_later(extractor, scenes):
+    graph = SceneGraph([[10, 10, 40, 40]], [1], [])
+    later = replace(Scenes.from_graphs([graph]), photos=scenes.photos[:1])
+    at_once = Scenes.from_graphs([graph], photos=scenes.photos[:1])
+    vision = Vision(extractor)
+    np.testing.assert_array_equal(*(vision.describe(s).features for s in (later, at_once)))
+
+
+def test_a_store_with_imagenets_normalisation_serves_only_the_runs_that_had_it(scenes, monkeypatch):
+    monkeypatch.setattr("torchvision.models.get_model", lambda *_, **__: tiny_classifier())
+    name, load = "torchvision/efficientnet_v2_l@64", extractors.load_extractor
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            extractors, "load_extractor", lambda *a: replace(load(*a), normalisation=IMAGENET)
+        )
+        patch.setattr("sgg_backbone.features.vision._RENORMALISED", ())
+        released = Vision(name)
+        stored = released.describe(scenes).features[:]
+    old_run, new_run = Vision(name, signature=released.signature), Vision(name)
+    np.testing.assert_array_equal(old_run.describe(scenes).features, stored)
+    assert not np.allclose(new_run.describe(scenes).features, stored, atol=0.01)
+    assert old_run.stores == released.stores != new_run.stores

@@ -69,7 +69,7 @@ def measure(
     annotated-pairs protocol ranks raw logits, as its paper does, so there balance and relational
     NMS have no effect.
     """
-    seen = statistics.triplet_counts[:, :3] if zero_shot_triplets is None else None
+    seen = statistics.seen_triplets if zero_shot_triplets is None else None
     counts, standard = statistics.predicate_counts, protocol == "standard"
     evaluators = [
         Evaluator(statistics.num_predicates, zero_shot_triplets, seen, protocol=protocol)

@@ -1,6 +1,6 @@
 """What a model keeps of its training split, so that it never needs that split again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,8 @@ class TrainingStatistics:
         union_features: The width of a union box's visual features; 0 for none.
         has_boxes: False if the data had no boxes, so that the model knows no geometry.
         extractor_signature: Tells the weights that made the features from any others.
+        earlier_triplets: Rows of subject class, predicate and object class that only the training
+            of a run that this one started from had.
     """
 
     images: int
@@ -32,10 +34,12 @@ class TrainingStatistics:
     union_features: int = 0
     has_boxes: bool = True
     extractor_signature: list[float] | None = None
+    earlier_triplets: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
 
     def __post_init__(self) -> None:
         counts = as_integers(self.triplet_counts, "triplet_counts", (None, 4))
-        vars(self).update(triplet_counts=counts)
+        earlier = as_integers(self.earlier_triplets, "earlier_triplets", (None, 3))
+        vars(self).update(triplet_counts=counts, earlier_triplets=earlier)
 
     @classmethod
     def count(
@@ -52,6 +56,17 @@ class TrainingStatistics:
             has_boxes=scenes.has_boxes,
             extractor_signature=extractor_signature,
         )
+
+    def after(self, source: Self) -> Self:
+        """Return them for a model that starts from the weights of one with ``source``."""
+        own = set(map(tuple, self.seen_triplets.tolist()))
+        new = [row for row in source.seen_triplets.tolist() if tuple(row) not in own]
+        return replace(self, earlier_triplets=np.array([*self.earlier_triplets, *new]))
+
+    @property
+    def seen_triplets(self) -> np.ndarray:
+        """Rows of subject class, predicate and object class. Any other triplet is zero-shot."""
+        return np.concatenate([self.triplet_counts[:, :3], self.earlier_triplets])
 
     @property
     def predicate_counts(self) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Scoring a run on a split of a data set."""
 
+import logging
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qphead.experiments.observing import as_dataset
+from qphead.experiments.fingerprints import fingerprint, same_everywhere
+from qphead.experiments.observing import Observation, as_dataset
 from qphead.experiments.trained import TrainedModel, load
 from sgg_backbone import distributed
 from sgg_backbone.data import Dataset, Scenes
@@ -17,10 +19,27 @@ from sgg_backbone.scoring import measure
 from sgg_backbone.sharing import measure_together
 from sgg_backbone.triplets.lists import read_triplets
 
+_log = logging.getLogger(__name__)
+
 
 def split_for(model: TrainedModel, data: Dataset | str | Path, split: str) -> Scenes:
     """Return a split's annotations as the model takes them; see `TrainedModel.observe`."""
-    return model.observe(data, split).annotated
+    return _held_out(model, data, split).annotated
+
+
+def _held_out(model: TrainedModel, data: Dataset | str | Path, split: str) -> Observation:
+    """Observe a split, and say so if it has, or may have, images that the run has learned from."""
+    observed = model.observe(data, split)
+    if (count := observed.left_out) != 0 and not distributed.rank():
+        _log.warning(
+            f"Left out of the {split} split: {count:,} images that the run was trained or "
+            "validated on."
+            if count
+            else "This run, or one that it started from, was stored without a record of its "
+            f"training images, so any in this {split} split cannot be left out. Train it again "
+            "to be sure of its figures."
+        )
+    return observed
 
 
 def evaluate(
@@ -36,6 +55,9 @@ def evaluate(
     precision: Precision = "float32",
 ) -> dict[str, Any]:
     """Return the evaluator's results, with the task, split, step and scoring that they are for.
+
+    Images that the run was trained on, or for the test split validated on, are not scored.
+    ``"left_out_images"`` counts them, and is None for a run that does not know its images.
 
     Under ``torchrun``, the processes share the images, and each gets the whole result.
 
@@ -62,9 +84,10 @@ def evaluate(
         nms = model.config.relational_nms and protocol == "standard"
     elif nms and protocol != "standard":
         raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
-    dataset = as_dataset(data)
+    dataset, device = as_dataset(data), device_of(model.backbone)
+    distributed.join(device)
     listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
-    observed = model.observe(dataset, split)
+    observed = _held_out(model, dataset, split)
     score = partial(
         measure,
         statistics=model.statistics,
@@ -73,11 +96,12 @@ def evaluate(
         nms=nms,
         zero_shot_triplets=listed,
     )
-    seen, device = observed.as_seen(model.labeller), device_of(model.backbone)
-    distributed.join(device)
+    seen = observed.as_seen(model.labeller)
+    same_everywhere(fingerprint(dataset, list(dataset.splits)), dataset.source)
     with located(dataset.source), autocast(precision, device):
         (evaluator,) = measure_together(model.backbone, seen, observed.annotated, score)
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
+    notes["left_out_images"] = observed.left_out
     scoring: dict[str, Any] = {"balance": balance, "relational_nms": nms, "step": model.step}
     if model.backbone.calibration is not None:
         scoring["bonus"] = model.backbone.calibration.bonus
@@ -97,7 +121,7 @@ def _listed(
     rows = read_triplets(path, dataset.vocabulary)
     classes, predicates = dataset.vocabulary.indices_in(model.vocabulary)
     rows = np.column_stack([classes[rows[:, 0]], predicates[rows[:, 1]], classes[rows[:, 2]]])
-    trained_on = set(map(tuple, model.statistics.triplet_counts[:, :3].tolist()))
+    trained_on = set(map(tuple, model.statistics.seen_triplets.tolist()))
     seen = np.array([tuple(row) in trained_on for row in rows.tolist()])
     note = {"file": str(path), "triplets": len(rows), "seen_in_training": int(seen.sum())}
     return rows[~seen], {"zero_shot_list": note}

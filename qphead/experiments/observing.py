@@ -9,6 +9,7 @@ import torch
 
 from qphead.experiments.config import Config
 from qphead.experiments.devices import choose_device
+from qphead.experiments.seen_images import SeenImages, require_unseen
 from qphead.experiments.tcar import usual_steps
 from sgg_backbone.data import Dataset, Scenes, load_dataset
 from sgg_backbone.errors import DataError, located
@@ -106,17 +107,24 @@ class Prepared(NamedTuple):
     val_seen: Scenes
 
 
-def prepare_training(config: Config, dataset: Dataset, device: torch.device) -> Prepared:
-    """Get the features of the training and validation splits, and train the labeller."""
+def prepare_training(
+    config: Config, dataset: Dataset, seen: SeenImages, device: torch.device
+) -> Prepared:
+    """Get the features of the training and validation splits, and train the labeller.
+
+    Validation leaves out the images that are among the ``seen`` training images.
+    """
+    left_out = seen.among(dataset.split("val"), "val", config.features is not None)
+    require_unseen(dataset.split("val"), left_out, "val", dataset.source)
     vision = vision_for(config, device)
     train, val = observe(vision, config, dataset, "train", "val")
     scenes = train.for_training()
     labels_given = config.task == "predcls"
     labeller = None if labels_given else train.fit_labeller(dataset.vocabulary, config.seed)
     statistics = TrainingStatistics.count(scenes, dataset.vocabulary, vision.signature)
-    related = val.annotated.relation_counts > 0
-    truth, seen = val.annotated.select(related), val.as_seen(labeller).select(related)
-    return Prepared(scenes, statistics, labeller, truth, seen)
+    related = (val.annotated.relation_counts > 0) & ~left_out
+    truth, given = val.annotated.select(related), val.as_seen(labeller).select(related)
+    return Prepared(scenes, statistics, labeller, truth, given)
 
 
 def require_same_features(run: object, first: TrainingStatistics, now: TrainingStatistics) -> None:
@@ -152,7 +160,7 @@ def store_features(
                 "boxes": len(annotated.boxes),
                 "detections": len(detected.names) if detected else 0,
             }
-            for name, (annotated, detected, _) in observed.items()
+            for name, (annotated, detected, *_) in observed.items()
         },
         "stores": list(map(str, vision.stores)),
         "bytes": sum(file.stat().st_size for store in vision.stores for file in store.iterdir()),

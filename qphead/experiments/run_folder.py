@@ -3,15 +3,17 @@
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from qphead.experiments.config import Config
 from qphead.experiments.history import History
+from qphead.experiments.seen_images import SeenImages
 from qphead.experiments.storage import (
     naming_damage,
     read_parsed,
@@ -21,6 +23,7 @@ from qphead.experiments.storage import (
     write_tensors,
 )
 from sgg_backbone.data import Vocabulary
+from sgg_backbone.data.recognition import KnownImages
 from sgg_backbone.errors import DataError
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.files import write_json
@@ -28,6 +31,7 @@ from sgg_backbone.statistics import TrainingStatistics
 from sgg_backbone.training import seeded
 
 FORMAT_VERSION = 1
+_SEEN_SPLITS = ("train", "val")
 
 T = TypeVar("T")
 
@@ -41,6 +45,7 @@ class RunFolder:
         self.vocabulary_file = self.path / "vocabulary.json"
         self.statistics_file = self.path / "statistics.json"
         self.plausible_file = self.path / "plausible.safetensors"
+        self.images_file = self.path / "images.safetensors"
         self.labeller_file = self.path / "labeller.safetensors"
         self.history_file = self.path / "history.json"
         self.weights_file = self.path / "weights.safetensors"
@@ -72,21 +77,31 @@ class RunFolder:
         """Be the folder's one writer."""
         return sole_writer(self.path, "training", [self.checkpoints.name])
 
-    def write_run(self, config: Config, fingerprint: str) -> None:
-        """Claim the folder for a run with these settings on the data with this fingerprint."""
+    def write_run(self, config: Config, fingerprint: str, inputs: dict[str, str]) -> None:
+        """Claim the folder for a run with these settings on the data with these fingerprints."""
         content = {
             "format_version": FORMAT_VERSION,
             "written_by": {name: version(name) for name in ("qphead", "torch")},
             "data_fingerprint": fingerprint,
+            "input_fingerprints": inputs,
             "config": config.model_dump(),
         }
         write_json(self.run_file, content, indent=2)
 
-    def write_data(self, vocabulary: Vocabulary, statistics: TrainingStatistics) -> None:
+    def write_data(
+        self, vocabulary: Vocabulary, statistics: TrainingStatistics, seen: SeenImages
+    ) -> None:
         """Store what the model must know of its training data."""
         write_json(self.vocabulary_file, asdict(vocabulary), indent=2)
-        counts = statistics.triplet_counts.tolist()
-        write_json(self.statistics_file, asdict(statistics) | {"triplet_counts": counts})
+        content = asdict(statistics)
+        lists = {key: content[key].tolist() for key in ("triplet_counts", "earlier_triplets")}
+        write_json(self.statistics_file, content | lists)
+        arrays = {
+            f"{split}/{name}": torch.as_tensor(array)
+            for split in _SEEN_SPLITS
+            for name, array in vars(getattr(seen, split)).items()
+        }
+        write_tensors(self.images_file, arrays, {"complete": seen.complete})
 
     def write_plausible(self, packed: Tensor) -> None:
         """Store the packed mask of plausible triplets."""
@@ -108,6 +123,24 @@ class RunFolder:
     def fingerprint(self) -> str:
         """Return the fingerprint of the data that the run was started on."""
         return self._read_run(lambda content: content["data_fingerprint"])
+
+    def input_fingerprints(self) -> dict[str, str]:
+        """Return those of the photos, features and detections that it was started on, if known."""
+        return self._read_run(lambda content: dict(content.get("input_fingerprints", {})))
+
+    def seen_images(self) -> SeenImages | None:
+        """Return the images that the run has learned from; None if it was stored without them."""
+        if self._read_run(lambda content: "input_fingerprints" not in content):
+            return None
+        tensors, notes = read_tensors(self.images_file)
+        with naming_damage(self.images_file):
+            train, val = (
+                KnownImages(
+                    *(tensors[f"{split}/{key.name}"].numpy() for key in fields(KnownImages))
+                )
+                for split in _SEEN_SPLITS
+            )
+            return SeenImages(train, val, bool(notes["complete"]))
 
     def vocabulary(self) -> Vocabulary:
         """Return the names of the run's classes and predicates."""

@@ -9,15 +9,34 @@ from torch import Tensor
 from qphead.experiments.calibration import Notify
 from qphead.experiments.config import Config
 from qphead.experiments.observing import require_same_features
+from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.seen_images import SeenImages, rebuilt
 from qphead.experiments.trained import build_backbone, load
 from qphead.head import QPHead
-from sgg_backbone.data import Scenes, Vocabulary
+from sgg_backbone.data import Dataset, Scenes, Vocabulary
 from sgg_backbone.frozen import HeadOnly, PairFeatures
 from sgg_backbone.models import Backbone
 from sgg_backbone.statistics import TrainingStatistics
 
 # A search trains many heads on one backbone, so the last one's features are kept.
 _last_features: dict[str, PairFeatures] = {}
+
+
+def source_runs(config: Config, out: Path) -> list[Path]:
+    """Return the folders of the runs that the run in ``out`` takes weights from, in that order."""
+    paths = [] if config.start_from is None else [Path(config.start_from)]
+    if config.frozen_backbone is not None:
+        paths.append(out.resolve().parent / Path(config.frozen_backbone).expanduser())
+    return paths
+
+
+def seen_images(config: Config, sources: Sequence[Path], dataset: Dataset) -> SeenImages:
+    """Return the images that a run on ``dataset`` learns from, with those of its ``sources``."""
+    seen = SeenImages.of(dataset, config.features is not None)
+    for source in map(RunFolder, sources):
+        earlier = source.seen_images() or rebuilt(dataset, source.config(), source.fingerprint())
+        seen = seen.after(earlier)
+    return seen
 
 
 def first_model(
@@ -40,7 +59,7 @@ def first_model(
     if config.frozen_backbone is not None:
         if config.model.name == "frequency":
             raise ValueError("The frequency table has no head to train on a frozen backbone.")
-        path = out.resolve().parent / Path(config.frozen_backbone).expanduser()
+        path = source_runs(config, out)[-1]
         source = _source(path, "Freezing", ("model", "features"), config, vocabulary, statistics)
         source.head = model.head
         model.load_state_dict(source.state_dict())
@@ -55,7 +74,7 @@ def first_model(
 
 
 def head_only(model: Backbone, scenes: Scenes, config: Config, fingerprint: str) -> HeadOnly:
-    """Return a model's head on its cached features of ``scenes``, from data with this hash."""
+    """Return a model's head on its cached features of ``scenes``, from inputs with this hash."""
     inputs = config.model_dump_json(
         include={"model", "task", "features", "detector", "max_detections"}
     )

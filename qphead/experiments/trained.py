@@ -14,6 +14,7 @@ from qphead.experiments.config import Config, configure
 from qphead.experiments.devices import choose_device
 from qphead.experiments.observing import Observation, as_dataset, observe, vision_for
 from qphead.experiments.run_folder import RunFolder
+from qphead.experiments.seen_images import SeenImages, rebuilt, require_unseen
 from sgg_backbone.arrays import refuse
 from sgg_backbone.data import Dataset, Scenes, Vocabulary
 from sgg_backbone.errors import DataError
@@ -38,6 +39,8 @@ class TrainedModel:
         step: The training step that the weights are from.
         vision: The extractor and the detector, which load on first use.
         labeller: For SGCls and SGDet, what labels the boxes.
+        seen: The images that it has learned from; None if its folder was stored without them.
+        data_fingerprint: Of the data that it was trained on.
     """
 
     backbone: Backbone
@@ -48,6 +51,8 @@ class TrainedModel:
     step: int
     vision: Vision
     labeller: Labeller | None = None
+    seen: SeenImages | None = None
+    data_fingerprint: str = ""
 
     @property
     def head(self) -> nn.Module:
@@ -82,25 +87,33 @@ class TrainedModel:
             scene = single_image.detected_scene(self, image, min_score)
         else:
             scene = single_image.given_scene(self, image, boxes, labels, scores, features)
-        return next(self.predict_scenes(scene))
+        return replace(next(self.predict_scenes(scene)), upright=boxes is None)
 
     def named(self, prediction: Prediction, top_k: int = 10) -> NamedGraph:
         """Return a prediction's best triplets in words, for JSON, networkx or a picture."""
-        return NamedGraph(prediction, self.vocabulary, self.statistics.triplet_counts[:, :3], top_k)
+        return NamedGraph(prediction, self.vocabulary, self.statistics.seen_triplets, top_k)
 
     def observe(self, data: Dataset | str | Path, split: str) -> Observation:
         """Return a split as training cut it, in this vocabulary, with the features that it needs.
 
-        A store of features or detections that is missing is built.
+        A store of features or detections that is missing is built. Images that the run has learned
+        from keep their places in a held-out split but lose their relations, so they are not scored.
         """
         dataset = as_dataset(data).with_vocabulary(self.vocabulary)
+        seen = self.seen or rebuilt(dataset, self.config, self.data_fingerprint)
         if split in ("train", "val") and "train" in dataset.splits:
             dataset = dataset.with_validation()
         scenes = self._with_known_geometry(dataset.split(split))
         if not len(scenes.relations):
             raise DataError(f"The {split} split of {dataset.source} has no relations to score.")
-        dataset = replace(dataset, splits={split: scenes})
-        return observe(self.vision, self.config, dataset, split)[0]
+        photos, left_out = self.config.features is not None, np.zeros(len(scenes), bool)
+        if seen:
+            left_out = seen.among(scenes, split, photos)
+        require_unseen(scenes, left_out, split, dataset.source)
+        dataset = replace(dataset, splits={split: scenes.unannotated(left_out)})
+        (observed,) = observe(self.vision, self.config, dataset, split)
+        known = split == "train" or (seen is not None and seen.complete)
+        return observed._replace(left_out=int(left_out.sum()) if known else None)
 
     def predict_scenes(self, scenes: Scenes) -> Iterator[Prediction]:
         """Yield the scene graph of each image, whose labels follow the run's vocabulary."""
@@ -222,4 +235,6 @@ def load(
         step,
         vision_for(config, device, statistics.extractor_signature),
         None if config.task == "predcls" else folder.labeller(),
+        folder.seen_images(),
+        folder.fingerprint(),
     )

@@ -1,9 +1,8 @@
 """A run from start to finish: train, validate, save, and go on after an interruption."""
 
-import hashlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from qphead.experiments.calibration import Notify
 from qphead.experiments.config import Config
 from qphead.experiments.curves import draw_curves
 from qphead.experiments.devices import choose_device
+from qphead.experiments.fingerprints import fingerprint, input_fingerprints, same_everywhere
 from qphead.experiments.history import History, Validation, contenders
 from qphead.experiments.observing import (
     completed,
@@ -26,7 +26,7 @@ from qphead.experiments.observing import (
 )
 from qphead.experiments.run_folder import RunFolder
 from qphead.experiments.settings import flatten
-from qphead.experiments.starting import first_model, head_only
+from qphead.experiments.starting import first_model, head_only, seen_images, source_runs
 from qphead.experiments.storage import read_tensors, write_tensors
 from sgg_backbone import distributed
 from sgg_backbone.data import Dataset, Scenes
@@ -103,10 +103,18 @@ def _train(
     # All that can refuse the input comes before the folder is made.
     dataset = training_data(data)
     identity = fingerprint(dataset)
-    if len(set(distributed.on_each(lambda: identity))) > 1:
-        raise ValueError(f"{dataset.source} differs between the machines. Give each the same data.")
-    config = on_first(lambda: _settings(folder, given, dataset))
-    scenes, statistics, labeller, val, val_seen = prepare_training(config, dataset, device)
+    config = on_first(lambda: completed(given or _stored_config(folder), dataset))
+    inputs = input_fingerprints(dataset, config)
+    same_everywhere((identity, inputs), dataset.source)
+    same_run = partial(_require_same_run, folder, config, identity, inputs, dataset.source)
+    on_first(lambda: same_run() if folder.started else None)
+    sources = source_runs(config, folder.path)
+    seen = seen_images(config, sources, dataset)
+    scenes, statistics, labeller, val, val_seen = prepare_training(config, dataset, seen, device)
+    if left_out := np.count_nonzero(dataset.split("val").relation_counts) - len(val):
+        notify(f"Validation leaves out {left_out:,} images that the model is trained on.")
+    for source in sources:
+        statistics = statistics.after(RunFolder(source).statistics())
     plausible = on_first(
         lambda: (
             folder.plausible()
@@ -116,8 +124,9 @@ def _train(
     )
     model = first_model(config, folder.path, statistics, dataset.vocabulary, plausible, notify)
     model.to(device)
+    frozen = config.frozen_backbone is not None
     trainer = Trainer(
-        model if config.frozen_backbone is None else head_only(model, scenes, config, identity),
+        head_only(model, scenes, config, f"{identity} {inputs}") if frozen else model,
         scenes,
         config.training,
         num_predicates=statistics.num_predicates,
@@ -128,14 +137,14 @@ def _train(
     def claim() -> tuple[History | None, dict[str, Tensor]]:
         cleanup.enter_context(folder.writing())
         if resume and folder.started:
-            _require_same_run(folder, config, dataset)
+            same_run()
             if progress := _progress(folder):
                 require_same_features(folder.path, folder.statistics(), statistics)
                 return progress
         else:
             folder.require_free()
-            folder.write_run(config, identity)
-        folder.write_data(dataset.vocabulary, statistics)
+            folder.write_run(config, identity, inputs)
+        folder.write_data(dataset.vocabulary, statistics, seen)
         if labeller is not None:
             folder.write_labeller(labeller)
         if plausible is not None:
@@ -183,11 +192,8 @@ def _train(
     return history
 
 
-def _settings(folder: RunFolder, given: Config | None, dataset: Dataset) -> Config:
-    config = completed(given or (folder.config() if folder.started else Config()), dataset)
-    if folder.started:
-        _require_same_run(folder, config, dataset)
-    return config
+def _stored_config(folder: RunFolder) -> Config:
+    return folder.config() if folder.started else Config()
 
 
 def _validate(
@@ -222,7 +228,9 @@ def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History
         write_tensors(folder.resume_file, trainer.state_dict(), history.model_dump())
 
 
-def _require_same_run(folder: RunFolder, config: Config, dataset: Dataset) -> None:
+def _require_same_run(
+    folder: RunFolder, config: Config, identity: str, inputs: dict[str, str], source: str
+) -> None:
     stored, given = (dict(flatten(c.model_dump())) for c in (folder.config(), config))
     changes = [
         f"{key} is {value!r}, not {given[key]!r}"
@@ -234,11 +242,17 @@ def _require_same_run(folder: RunFolder, config: Config, dataset: Dataset) -> No
             f"A run must resume with its own settings, but in {folder.path} {'; '.join(changes)}. "
             "Leave the options out, or train in a new folder."
         )
-    if folder.fingerprint() != fingerprint(dataset):
+    if folder.fingerprint() != identity:
         raise ValueError(
-            f"{dataset.source} is not the data that {folder.path} was started on. Resume with "
-            "that data, or train in a new folder."
+            f"{source} is not the data that {folder.path} was started on. Resume with that data, "
+            "or train in a new folder."
         )
+    for name, value in folder.input_fingerprints().items():
+        if inputs.get(name) != value:
+            raise ValueError(
+                f"The {name} of {source} are not those that {folder.path} was started on. Put "
+                "those back, or train in a new folder."
+            )
 
 
 def _progress(folder: RunFolder) -> tuple[History, dict[str, Tensor]] | None:
@@ -249,18 +263,3 @@ def _progress(folder: RunFolder) -> tuple[History, dict[str, Tensor]] | None:
         state, notes = read_tensors(folder.resume_file)
         return History.model_validate(notes), state
     return None
-
-
-def fingerprint(dataset: Dataset, splits: Sequence[str] = ("train", "val")) -> str:
-    """Hash the names and some splits, wherever their files lie."""
-    digest = hashlib.sha256()
-    digest.update("\n".join(dataset.vocabulary.classes + dataset.vocabulary.predicates).encode())
-    for scenes in map(dataset.split, splits):
-        arrays = [scenes.boxes, scenes.labels, scenes.box_offsets]
-        arrays += [scenes.relations, scenes.relation_offsets]
-        if scenes.features is not None:
-            # Features can fill a disk; a thousand rows tell one extractor from another.
-            arrays.append(scenes.features[:: len(scenes.features) // 1000 + 1])
-        for array in arrays:
-            digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

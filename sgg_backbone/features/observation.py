@@ -18,11 +18,14 @@ class Observation(NamedTuple):
         annotated: The annotations.
         detected: For SGDet, the detector's boxes.
         both: For SGDet, the boxes of both; image by image, the annotated ones come first.
+        left_out: How many images lost their relations because the run has learned from them; None
+            if it cannot tell.
     """
 
     annotated: Scenes
     detected: Detected | None = None
     both: Scenes | None = None
+    left_out: int | None = 0
 
     def as_seen(self, labeller: Labeller | None) -> Scenes:
         """Return the boxes and labels that the backbone is given when it is scored."""

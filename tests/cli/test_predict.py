@@ -229,3 +229,19 @@ def test_a_label_out_of_range_is_named_with_its_file_before_any_output(world, tm
     with pytest.raises(ValueError, match="bad: box 1 has label 999"):
         run("predict", world.root / "predcls", file, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_link_in_a_folder_of_photos_is_not_followed_out_of_it(world, tmp_path):
+    (tmp_path / "holiday.png").symlink_to(world.photo)
+    with pytest.raises(ValueError, match="must lie inside"):
+        run("predict", world.root / "predcls", tmp_path, "--detector", world.detector)
+
+
+def test_a_graph_is_drawn_on_the_photo_the_way_up_that_its_boxes_are(world, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (160, 120)).save(photo := tmp_path / "phone.jpg", exif=exif)
+    model = qphead.load(world.root / "predcls", detector=world.detector)
+    for given, shape in (({}, (160, 120, 3)), (GIVEN, (120, 160, 3))):
+        figure = model.named(model.predict(photo, **given)).draw(photo)
+        assert figure.axes[0].images[0].get_array().shape == shape

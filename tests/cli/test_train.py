@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_no_part_of_a_file_and_says_how_to_go_on(
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert f"--out {tmp_path} --resume" in capsys.readouterr().err
-    assert not list(tmp_path.rglob("*.safetensors"))
+    assert [file.name for file in tmp_path.rglob("*.safetensors")] == ["images.safetensors"]
     assert qphead(*arguments, "--resume").exit_code == 0
 
 

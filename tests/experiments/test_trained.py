@@ -85,7 +85,8 @@ def test_the_data_is_matched_to_the_run_by_name(model, dataset):
 
 
 @pytest.mark.parametrize(
-    "name", ["run.json", "vocabulary.json", "statistics.json", "weights.safetensors"]
+    "name",
+    ["run.json", "vocabulary.json", "statistics.json", "weights.safetensors", "images.safetensors"],
 )
 @pytest.mark.parametrize("damage", ["cut", "missing", "foreign"])
 def test_a_damaged_file_is_named(run, tmp_path, name, damage):

@@ -73,7 +73,8 @@ def evaluate(
         f"{result['task']}, {split} split, {protocol} protocol, step {result['step']}, "
         f"balance {result['balance']:g}"
         + (f", bonus {result['bonus']:g}" if "bonus" in result else "")
-        + (", with relational NMS" if result["relational_nms"] else ""),
+        + (", with relational NMS" if result["relational_nms"] else "")
+        + (f", without {seen:,} seen images" if (seen := result["left_out_images"]) else ""),
         soft_wrap=True,
     )
     if listed := result.get("zero_shot_list"):

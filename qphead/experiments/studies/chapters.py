@@ -43,17 +43,23 @@ def chapters_of(report: StudyReport) -> list[Chapter]:
 
 def _about(report: StudyReport) -> Iterator[Block]:
     study = report.study
+    tasks = ", ".join(dict.fromkeys(row.task for row in report.rows)) or "none finished"
     if report.failures:
         yield "These jobs failed, and what needs them is left out below."
         yield from (printable(f"{name}: {cause}") for name, cause in report.failures.items())
     yield from filter(None, map(str.strip, study.description.split("\n\n")))
     yield (
-        f"Data: {report.data}, {report.split} split. Seeds: "
+        f"Data: {report.data}, {report.split} split. Task: {tasks}. Seeds: "
         f"{', '.join(map(str, study.seeds))}. Metrics are percentages: the mean over seeds, ± the "
         "standard deviation where there are several. Checkpoints and settings were chosen on "
         "validation images."
         + " These are the same images, so the figures are optimistic."
         * (report.split == "val")
+    )
+    yield from filter(None, [report.left_out_note])
+    yield (
+        "A row's balance goes from 0, which favours R, to 1, which favours mR, so rows with other "
+        "balances differ in more than their models. Where seeds chose several, all are listed."
     )
     yield (
         "A metric follows the standard protocol, which ranks all pairs of boxes, unless its name "
@@ -86,7 +92,9 @@ def _curves(report: StudyReport, spec: CurvesSpec) -> Iterator[Block]:
     for start in range(0, len(rows), 3):
         yield Picture(figures.draw_validations(rows[start : start + 3]), caption)
     for protocol in PROTOCOLS:
-        items = [(row.name, _peaks(row, protocol)) for row in rows]
+        items = [
+            (row.name, _peaks(row, protocol) | {"Task": row.first.config.task}) for row in rows
+        ]
         yield Table.down(f"Peaks on validation (median epoch), {protocol} protocol", "", items)
 
 
@@ -121,7 +129,10 @@ def _predicates(report: StudyReport, shown: Sequence[Row]) -> Iterator[Block]:
         "the rarest. Predicates that the split lacks are left out. predicates.csv has every value."
     )
     items = [
-        (row.name, {group: each.text() for group, each in row.by_group(report.groups).items()})
+        (
+            row.name,
+            {g: each.text() for g, each in row.by_group(report.groups).items()} | row.scoring(),
+        )
         for row in report.rows
     ]
     yield Table.down("Mean R@100 of each group's predicates", "", items)

@@ -27,7 +27,7 @@ CIRCUIT_COSTS = (
     *("Qubits", "Two-qubit gates", "Forward pass (ms)", "Operator calls"),
     *("aten::mul calls", "aten::einsum calls"),
 )
-_OTHERS = ("Seeds", "Chosen", "Quantum share")
+_OTHERS = ("Seeds", "Chosen", "Quantum share", "Task", "Balance")
 
 
 def as_metric(column: str) -> tuple[str, str] | None:
@@ -50,7 +50,12 @@ def check_columns(columns: Iterable[str]) -> None:
 def table_of(
     title: str, rows: Sequence[Row], columns: Sequence[str], by_variant: bool = False
 ) -> Table:
-    """Return rows under these columns, less the columns that apply to none of them."""
+    """Return rows under these columns, less the columns that apply to none of them.
+
+    A table of metrics ends with each row's task and balance.
+    """
+    if protocols := {metric[0] for metric in map(as_metric, columns) if metric}:
+        columns = [*columns, *(key for row in rows[:1] for key in row.scoring(protocols))]
     items = [(row.arm.variant if by_variant else row.name, _cells(row, columns)) for row in rows]
     used = [column for column in columns if any(text[column] for _, text in items)]
     return Table.down(title, "", [(name, {c: text[c] for c in used}) for name, text in items])
@@ -78,6 +83,7 @@ def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:
         "Chosen": ", ".join(map(value_text, tuned.values())),
         "Quantum share": f"{100 * share:.2g}%" if share else "",
     }
+    text |= row.scoring()
     for heading, (key, places) in COSTS.items():
         if key in costs:
             text[heading] = f"{costs[key].mean:,.{places}f}"

@@ -11,12 +11,23 @@ from qphead.experiments.page import write_page
 from qphead.experiments.studies.chapters import chapters_of
 from qphead.experiments.studies.latex import as_latex
 from qphead.experiments.studies.report import StudyReport
+from qphead.experiments.studies.results import Row
 from sgg_backbone.files import atomic_write, write_json
 from sgg_backbone.metrics import PROTOCOLS
 
 Record = Mapping[str, Any]
 
-_DIFFERENCE = ("row", "baseline", "protocol", "metric", "difference", "low", "high", "clear")
+_DIFFERENCE: tuple[str, ...] = (
+    "row",
+    "baseline",
+    "protocol",
+    "metric",
+    "difference",
+    "low",
+    "high",
+    "clear",
+)
+_DIFFERENCE += ("task", "balance", "baseline_task", "baseline_balance")
 
 
 def write_report(report: StudyReport) -> None:
@@ -25,7 +36,7 @@ def write_report(report: StudyReport) -> None:
     write_json(folder / "results.json", report.to_dict(), indent=1)
     _write_csv(folder / "runs.csv", list(_runs(report)))
     _write_csv(folder / "summary.csv", list(_summary(report)))
-    _write_csv(folder / "differences.csv", list(map(asdict, report.differences)), _DIFFERENCE)
+    _write_csv(folder / "differences.csv", list(_differences(report)), _DIFFERENCE)
     _write_csv(folder / "predicates.csv", list(_predicates(report)))
     tables = [block for each in chapters for block in each.blocks if isinstance(block, Table)]
     with atomic_write(folder / "tables.tex") as temporary:
@@ -49,14 +60,27 @@ def _summary(report: StudyReport) -> Iterator[Record]:
         for protocol in PROTOCOLS:
             for metric, spread in row.metrics(protocol).items():
                 names = {"row": row.name, "protocol": protocol, "metric": metric}
-                yield names | {"seeds": len(row.outcomes)} | asdict(spread)
+                yield (
+                    names | {"seeds": len(row.outcomes)} | asdict(spread) | _scoring(row, protocol)
+                )
+
+
+def _differences(report: StudyReport) -> Iterator[Record]:
+    rows = {row.name: row for row in report.rows}
+    for each in report.differences:
+        own, other = (_scoring(rows[name], each.protocol) for name in (each.row, each.baseline))
+        yield asdict(each) | own | {f"baseline_{key}": text for key, text in other.items()}
+
+
+def _scoring(row: Row, protocol: str = "standard") -> dict[str, str]:
+    return {"task": row.task, "balance": row.scoring([protocol]).get("Balance", "0")}
 
 
 def _predicates(report: StudyReport) -> Iterator[Record]:
     for row in report.rows:
         for index, spread in row.by_predicate().items():
             names = {"predicate": report.predicates[index], "group": report.groups[index]}
-            yield {"row": row.name} | names | {"metric": "R@100"} | asdict(spread)
+            yield {"row": row.name} | names | {"metric": "R@100"} | asdict(spread) | _scoring(row)
 
 
 def _write_csv(path: Path, records: Sequence[Record], columns: Sequence[str] = ()) -> None:

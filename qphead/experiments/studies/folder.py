@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from qphead.experiments.run_folder import RunFolder
 from qphead.experiments.storage import read_parsed, require_version, sole_writer
 from qphead.experiments.studies.plan import Run
 from sgg_backbone.errors import DataError
+from sgg_backbone.features.extractors import same_signature
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.files import write_json
 
@@ -21,6 +22,7 @@ REPORT_FILES = (
     *("runs.csv", "summary.csv", "differences.csv", "predicates.csv"),
 )
 _INNER = ("measurements", "runs", "runs/*", "runs/*/measurements")
+_VISUAL = {True: "The set of photos", False: "The set of features"}
 _OTHER_FOLDER = "Choose another folder."
 
 
@@ -86,20 +88,48 @@ class StudyFolder:
                 self._store(fingerprint, {})
             yield
 
-    def pin_inputs(self, planned: Iterable[Config], existing: Iterable[Config]) -> None:
-        """Note the content of the files that runs name, and refuse one that a run saw otherwise.
+    def pin_inputs(
+        self, planned: Iterable[Config], existing: Iterable[Config], visual: Mapping[bool, str]
+    ) -> None:
+        """Note the content of what runs read, and refuse anything that a run saw otherwise.
 
-        Runs are found by their settings, and those hold only such a file's path.
+        Runs are found by their settings, and those hold only a file's path.
+
+        Args:
+            planned: The runs that the study needs.
+            existing: Those in the folder.
+            visual: The fingerprint of the data's photos under True, and of its own features under
+                False, where the planned runs read them.
         """
-        fingerprint, pinned = self._stored()
-        now = {name: _digest(path) for name, path in self._inputs(planned).items() if path.exists()}
-        for name in now.keys() & self._inputs(existing).keys():
+        (fingerprint, pinned), existing = self._stored(), list(existing)
+        paths = {name: path for name, path in self._inputs(planned).items() if path.exists()}
+        now = {name: _digest(path, "*.safetensors") for name, path in paths.items()}
+        now |= {f"{name}/*.json": _digest(p, "*.json") for name, p in paths.items() if p.is_dir()}
+        now |= {_VISUAL[photos]: digest for photos, digest in visual.items()}
+        used = {each for name in self._inputs(existing) for each in (name, f"{name}/*.json")}
+        used |= {_VISUAL[config.features is not None] for config in existing}
+        for name in sorted(now.keys() & used):
             if pinned.get(name, now[name]) != now[name]:
                 raise ValueError(
-                    f"{name} has changed since runs in {self.path} used it. Put it back, give the "
-                    "new one another name, or choose another folder."
+                    f"{name} has changed since runs in {self.path} used it. Put it back, or "
+                    "choose another folder."
                 )
         self._store(fingerprint, pinned | now)
+
+    def require_same_extractors(self, runs: Iterable[Run]) -> None:
+        """Refuse to compare finished runs whose extractors have one name but other weights."""
+        first: dict[str | None, tuple[str, list[float]]] = {}
+        for run in runs:
+            if not run.config.features or not self.finished(run):
+                continue
+            if signature := self.run(run).statistics().extractor_signature:
+                other, known = first.setdefault(run.config.features, (run.name, signature))
+                if not same_signature(known, signature):
+                    raise ValueError(
+                        f"{run.config.features} gave the runs {other} and {run.name} in "
+                        f"{self.path} different features, so they cannot be compared. "
+                        f"{_OTHER_FOLDER}"
+                    )
 
     def _inputs(self, configs: Iterable[Config]) -> dict[str, Path]:
         """Return the settings that may be paths, but for the study's own backbones."""
@@ -125,10 +155,10 @@ class StudyFolder:
         write_json(self.study_file, content | {"inputs": inputs}, indent=2)
 
 
-def _digest(path: Path) -> str:
-    """Hash a file, or the weights in a run's or a network's folder."""
+def _digest(path: Path, pattern: str) -> str:
+    """Hash a file, or those that fit ``pattern`` in a run's or a network's folder."""
     digest = hashlib.sha256()
-    for file in [path] if path.is_file() else sorted(path.glob("*.safetensors")):
+    for file in [path] if path.is_file() else sorted(path.glob(pattern)):
         with file.open("rb") as content:
             digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()

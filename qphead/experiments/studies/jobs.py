@@ -1,7 +1,7 @@
 """The work that a study hands to its workers. Each job leaves its result on disk."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,25 +36,27 @@ def train(run: Path, config: Config, bench: Bench) -> None:
     training.train(bench.dataset, run, config, resume=True, device=bench.device)
 
 
-def score(run: Path, inference: Inference, split: str, file: Path, bench: Bench) -> None:
+def score(
+    run: Path, inference: Inference, split: str, left_out: Sequence[int], file: Path, bench: Bench
+) -> None:
     """Store a run's `Scores`: both protocols and the curve, from one pass of the model."""
     model = load(run, device=bench.device, bonus=inference.bonus)
     config, statistics = model.config, model.statistics
     task = inference.task or config.task
     observed = model.observe(bench.dataset, split)
+    truths = observed.annotated.unannotated(np.isin(np.arange(len(observed.annotated)), left_out))
     seen = observed.as_seen(None if task == "predcls" else model.labeller)
     balance = model.balance if inference.balance is None else inference.balance
     nms = config.relational_nms if inference.relational_nms is None else inference.relational_nms
 
     def evaluator(protocol: str) -> Evaluator:
-        seen_triplets = statistics.triplet_counts[:, :3]
-        return Evaluator(statistics.num_predicates, None, seen_triplets, KS, protocol)
+        return Evaluator(statistics.num_predicates, None, statistics.seen_triplets, KS, protocol)
 
     evaluators = {protocol: evaluator(protocol) for protocol in PROTOCOLS}
     curve = {each: evaluator("standard") for each in CURVE_BALANCES}
     rows: dict[str, list[np.ndarray]] = {protocol: [] for protocol in PROTOCOLS}
     counts, seconds, balances = statistics.predicate_counts, [], list({balance, *curve})
-    for (raw, spent), truth in zip(_timed(model, seen, bench), observed.annotated, strict=True):
+    for (raw, spent), truth in zip(_timed(model, seen, bench), truths, strict=True):
         seconds.append(spent)
         if not len(truth.relations):
             continue

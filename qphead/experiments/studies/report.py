@@ -37,9 +37,13 @@ class Comparison:
             }
             headings = {as_metric(column): column for column in columns}
             items: dict[str, dict[str, str]] = {}
+            by_name = {row.name: row for row in self.rows}
+            protocols = {each.protocol for each in self.differences}
             for each in self.differences:
                 cells = items.setdefault(names[each.row], {})
                 cells[headings[each.protocol, each.metric]] = str(each)
+            for name in {each.row for each in self.differences}:
+                items[names[name]] |= by_name[name].scoring(protocols)
             title = f"{self.title}, minus {names.get(self.baseline.name, self.baseline.name)}"
             tables.append(Table.down(title, "", list(items.items())))
         return tables
@@ -57,6 +61,8 @@ class StudyReport:
         rows: One for each arm with a finished run.
         failures: Why each failed job failed.
         plausibility: Table 7 of T-CAR, where the study asks for it.
+        left_out_images: How many of the split no row is scored on, since a run has learned from
+            them; None if a run goes back to one that does not know its images.
     """
 
     study: Study
@@ -68,6 +74,20 @@ class StudyReport:
     rows: Sequence[Row]
     failures: Mapping[str, str]
     plausibility: Mapping[str, Any] | None
+    left_out_images: int | None = 0
+
+    @property
+    def left_out_note(self) -> str:
+        """A sentence on `left_out_images`, or nothing if the whole split is held out."""
+        if self.left_out_images is None:
+            return (
+                "Some runs start from one that was stored without a record of its training images, "
+                f"so any in the {self.split} split cannot be left out."
+            )
+        return bool(self.left_out_images) * (
+            f"Left out of the {self.split} split, in every row: {self.left_out_images:,} images "
+            "that a run was trained or validated on."
+        )
 
     def rows_of(self, variants: Sequence[str]) -> list[Row]:
         """Return the rows of these variants, in their order; with none named, all rows."""
@@ -116,6 +136,7 @@ class StudyReport:
             "title": self.study.title,
             "data": self.data,
             "split": self.split,
+            "left_out_images": self.left_out_images,
             "seeds": list(self.study.seeds),
             "rows": {row.name: self._row(row) for row in self.rows},
             "differences": [asdict(each) for each in self.differences],
@@ -127,6 +148,8 @@ class StudyReport:
         candidates = zip(row.arm.candidates, row.tuning, strict=True)
         recalls = row.by_predicate()
         return {
+            "task": row.task,
+            "balances": row.balances,
             "metrics": {protocol: _plain(row.metrics(protocol)) for protocol in PROTOCOLS},
             "groups": _plain(row.by_group(self.groups)),
             "predicates": _plain({self.predicates[i]: each for i, each in recalls.items()}),

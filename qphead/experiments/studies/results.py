@@ -1,7 +1,7 @@
 """What a study measured: a row for each arm, and paired differences between rows."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -86,6 +86,21 @@ class Row:
     def first(self) -> Outcome:
         """The first seed's outcome, for what all seeds have in common."""
         return next(iter(self.outcomes.values()))
+
+    @property
+    def task(self) -> str:
+        """The task that it was scored on."""
+        return self.first.scores.labels["task"]
+
+    @property
+    def balances(self) -> list[float]:
+        """The distinct balances that its seeds were scored with, by the standard protocol."""
+        return sorted({each.scores.labels["balance"] for each in self.outcomes.values()})
+
+    def scoring(self, protocols: Collection[str] = ("standard",)) -> dict[str, str]:
+        """Return the task and, if it applies to one of these protocols, the balance, as text."""
+        balance = {"Balance": " / ".join(f"{each:g}" for each in self.balances)}
+        return {"Task": self.task} | (balance if "standard" in protocols else {})
 
     def metrics(self, protocol: str) -> dict[str, Spread]:
         """Return each metric over the seeds."""

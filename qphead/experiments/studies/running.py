@@ -1,6 +1,7 @@
 """A study from start to finish: train, choose on validation, score, and report."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 from qphead.arguments import whole_number
 from qphead.diagnostics.results import printable
 from qphead.experiments.devices import choose_device
+from qphead.experiments.fingerprints import fingerprint, visual_fingerprint
 from qphead.experiments.observing import training_data
+from qphead.experiments.seen_images import require_unseen
+from qphead.experiments.starting import seen_images, source_runs
 from qphead.experiments.studies.columns import check_columns
 from qphead.experiments.studies.exports import write_report
 from qphead.experiments.studies.folder import StudyFolder
@@ -21,7 +25,6 @@ from qphead.experiments.studies.results import predicate_groups
 from qphead.experiments.studies.spec import read_study
 from qphead.experiments.studies.stages import Stages
 from qphead.experiments.studies.workers import Bench, Workers, devices_for
-from qphead.experiments.training import fingerprint
 from sgg_backbone import distributed
 from sgg_backbone.data import Dataset
 from sgg_backbone.errors import DataError, located
@@ -95,16 +98,56 @@ def study(
         for run, why in unusable.items():
             progress(printable(f"The run {run} is left aside. {why}"))
         plan = plan_for(existing, unusable)
-        folder.pin_inputs([run.config for run in plan.runs.values()], existing.values())
-        work = Stages(folder, plan, split, pool, progress)
+        configs = [run.config for run in plan.runs.values()]
+        visual = {
+            photos: digest
+            for photos in {config.features is not None for config in configs}
+            if (digest := visual_fingerprint(dataset, photos, list(dataset.splits)))
+        }
+        folder.pin_inputs(configs, existing.values(), visual)
+        left_out, known = _seen_by_any(folder, plan, dataset, split)
+        work = Stages(folder, plan, split, pool, progress, visual, left_out)
         work.train()
+        folder.require_same_extractors(plan.runs.values())
         rows = work.score()
         predicates = dataset.vocabulary.predicates
         counts = np.bincount(dataset.split("train").relations[:, 2], minlength=len(predicates))
         ranked = None if lists is None else work.rank(lists)
-        names = Path(dataset.source).name or dataset.source, split, predicates
         report = StudyReport(
-            spec, folder.path, *names, predicate_groups(counts), rows, work.failures, ranked
+            study=spec,
+            folder=folder.path,
+            data=Path(dataset.source).name or dataset.source,
+            split=split,
+            predicates=predicates,
+            groups=predicate_groups(counts),
+            rows=rows,
+            failures=work.failures,
+            plausibility=ranked,
+            left_out_images=len(left_out) if known else None,
         )
+        if note := report.left_out_note:
+            progress(note)
         write_report(report)
     return report
+
+
+def _seen_by_any(
+    folder: StudyFolder, plan: Plan, dataset: Dataset, split: str
+) -> tuple[list[int], bool]:
+    """Return the split's images that some run learns from, and whether all runs know theirs.
+
+    No row is scored on them, because paired differences need the same images in every row.
+    """
+    origins, own = {}, {folder.run(run).path for run in plan.runs.values()}
+    for run in plan.runs.values():
+        sources = source_runs(run.config, folder.run(run).path)
+        outside = tuple(path for path in sources if path not in own)
+        origins[run.config.features is not None, outside] = run.config
+    scenes, known = dataset.split(split), True
+    left_out = np.zeros(len(scenes), bool)
+    for (photos, outside), config in origins.items():
+        with suppress(DataError):  # Training then names a damaged source, as that run's failure.
+            seen = seen_images(config, outside, dataset)
+            left_out, known = left_out | seen.among(scenes, split, photos), known and seen.complete
+    require_unseen(scenes, left_out, split, dataset.source)
+    return np.flatnonzero(left_out).tolist(), known

@@ -38,6 +38,8 @@ class Stages:
     """Does what the folder lacks of a plan.
 
     Attributes:
+        visual: As for `StudyFolder.pin_inputs`.
+        left_out: The images of the split that no row is scored on.
         failures: Why each failed job failed.
     """
 
@@ -46,6 +48,8 @@ class Stages:
     split: str
     pool: Workers
     progress: Callable[[str], object]
+    visual: Mapping[bool, str]
+    left_out: Sequence[int]
     failures: dict[str, str] = field(default_factory=dict)
 
     def train(self) -> None:
@@ -100,19 +104,24 @@ class Stages:
         checkpoints = followed.read(list[dict[str, float | str]]) if followed else None
         return Outcome(run.name, run.config, self.folder.run(run).history(), scores, checkpoints)
 
+    def _visual(self, run: Run) -> str | None:
+        return self.visual.get(run.config.features is not None)
+
     def _scores(self, arm: Arm, run: Run) -> _Measurement:
         given = arm.inference.model_dump(exclude_none=True)
+        inputs = given, KS, CURVE_BALANCES, *filter(None, [self._visual(run), self.left_out])
+        path = self.folder.run(run).path
         return _Measurement(
-            self.folder.result_file(run, f"{self.split}.safetensors", given, KS, CURVE_BALANCES),
+            self.folder.result_file(run, f"{self.split}.safetensors", *inputs),
             f"Scoring {run.name}" + (f" for {arm.name}" if given else ""),
-            partial(jobs.score, self.folder.run(run).path, arm.inference, self.split),
+            partial(jobs.score, path, arm.inference, self.split, self.left_out),
         )
 
     def _checkpoints(self, arm: Arm, run: Run) -> _Measurement | None:
         if not any(arm.variant in each.variants for each in self.plan.study.curves):
             return None
         return _Measurement(
-            self.folder.result_file(run, "checkpoints.json"),
+            self.folder.result_file(run, "checkpoints.json", *filter(None, [self._visual(run)])),
             f"Following {run.name}",
             partial(jobs.follow, self.folder.run(run).path),
         )

@@ -152,9 +152,24 @@ def test_a_settings_column_shows_what_the_row_was_scored_with(report):
     assert [row[1:] for row in table.rows] == [("auto",), ("0.25",)]
 
 
+def test_every_table_of_recalls_names_the_task_and_each_rows_balance(report):
+    for table in report.tables():
+        assert table.columns[-2:] == ("Task", "Balance")
+        assert {row[0]: row[-2:] for row in table.rows}[ODD] == ("predcls", "0.25")
+    chosen = {qphead.load(report.folder / "runs" / f"mlp-seed{s}").balance for s in (0, 1)}
+    assert report.to_dict()["rows"]["MLP"]["balances"] == sorted(chosen)
+    assert "Task: predcls" in (report.folder / "report.html").read_text()
+    assert r"predcls & 0.25 \\" in (report.folder / "tables.tex").read_text()
+    for name in WITHOUT_TIMES:
+        with (report.folder / name).open(newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["row"] == f"'{ODD}"]
+        standard = [row for row in rows if row.get("protocol", "standard") == "standard"]
+        assert {(row["task"], row["balance"]) for row in standard} == {("predcls", "0.25")}
+
+
 def test_every_documented_column_is_filled_for_a_quantum_head(report):
     columns = (*COSTS, *ANSATZ, *CIRCUIT_COSTS, "Chosen", "Quantum share", "pairs mR@50")
-    assert table_of("", report.rows[2:], columns).columns[1:] == columns
+    assert table_of("", report.rows[2:], columns).columns[1:] == (*columns, "Task")
 
 
 def test_a_name_stays_text_in_every_file(report):

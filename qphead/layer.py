@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import EllipsisType
 from typing import Any, Self, TypeVar
 
 import torch
@@ -40,7 +41,8 @@ class QuantumLayer(TorchConnector):
         ansatz: ``"sel"`` or ``"bel"``.
         observables: ``"z"``, ``"parities"``, or one ``SparsePauliOp`` for each output of a head.
         backend: Where the circuits run.
-        shots: Samples for each circuit; ``None`` takes the backend's default.
+        shots: Samples for each circuit; by default, the backend's own. ``None`` leaves shot noise
+            out, on every backend but a device.
         seed: Fixes the initial weights and the stream of samples.
         reupload: Whether the encoding is repeated before every layer.
 
@@ -60,7 +62,7 @@ class QuantumLayer(TorchConnector):
         ansatz: str = "sel",
         observables: ObservablesLike = "z",
         backend: BackendLike = "exact",
-        shots: int | None = None,
+        shots: int | EllipsisType | None = ...,
         seed: int | None = None,
         reupload: bool = False,
     ) -> None:
@@ -78,7 +80,7 @@ class QuantumLayer(TorchConnector):
         observables: ObservablesLike = "z",
         num_heads: int = 1,
         backend: BackendLike = "exact",
-        shots: int | None = None,
+        shots: int | EllipsisType | None = ...,
         seed: int | None = None,
     ) -> Self:
         """Make a layer from any unitary circuit; final measurements are ignored.
@@ -94,7 +96,7 @@ class QuantumLayer(TorchConnector):
     def with_backend(
         self,
         backend: BackendLike,
-        shots: int | None = None,
+        shots: int | EllipsisType | None = ...,
         seed: int | None = None,
         **options: Any,
     ) -> Self:

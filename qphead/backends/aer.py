@@ -1,6 +1,6 @@
 """Qiskit Aer without noise: an independent simulation of the circuits that a device would run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from qphead.backends.connector import CircuitBackend, CircuitRunner
 from qphead.backends.counts import Counts, Frequencies
 from qphead.backends.templates import Setting
 from qphead.circuits import HeadCircuit
+from qphead.circuits.qubits import LightCone
 
 # Aer keeps a copy of the circuit for each row of a call.
 _GATES_A_CALL = 200_000
@@ -35,11 +36,12 @@ class _AerRunner(CircuitRunner):
         self._shots = backend.shots
 
     def evaluate(self, angles: np.ndarray) -> np.ndarray:
-        terms = exact_terms if self._shots is None else self._sampled_terms
         settings = self.template.settings
-        return np.sum([terms(each, angles) @ each.coefficients for each in settings], axis=0)
+        return np.sum([self._terms(each, angles) @ each.coefficients for each in settings], axis=0)
 
-    def _sampled_terms(self, setting: Setting, angles: np.ndarray) -> np.ndarray:
+    def _terms(self, setting: Setting, angles: np.ndarray) -> np.ndarray:
+        if self._shots is None:
+            return exact_terms(setting.light_cones, angles)
         results = run_rows(
             AerSimulator(), setting.with_measurements(), angles, self._shots, self.rng
         )
@@ -53,14 +55,16 @@ class _AerRunner(CircuitRunner):
         return frequencies.mean(frequencies.parities(setting.masks))
 
 
-def exact_terms(setting: Setting, angles: np.ndarray) -> np.ndarray:
-    """Map ``(rows, angles)`` to the noiseless value of each term, ``(rows, terms)``."""
-    circuit, width = setting.circuit.copy(), len(setting.measured)
-    for term, mask in enumerate(setting.masks.tolist()):
-        pauli = Pauli(f"{mask:0{width}b}".replace("0", "I").replace("1", "Z"))
-        circuit.save_expectation_value(pauli, setting.measured, label=str(term))
-    results = run_rows(AerSimulator(method="statevector"), circuit, angles)
-    return np.array([[data[str(term)] for term in range(len(setting.masks))] for data in results])
+def exact_terms(cones: Iterable[LightCone], angles: np.ndarray) -> np.ndarray:
+    """Map ``(rows, angles)`` to the noiseless value of the cones' terms, ``(rows, terms)``."""
+    parts = []
+    for cone in cones:
+        circuit, labels = cone.circuit.copy(), list(map(str, cone.terms))
+        for label, qubits in zip(labels, cone.supports, strict=True):
+            circuit.save_expectation_value(Pauli("Z" * len(qubits) or "I"), qubits or [0], label)
+        results = run_rows(AerSimulator(method="statevector"), circuit, angles)
+        parts.append([[data[label] for label in labels] for data in results])
+    return np.hstack(parts)
 
 
 def run_rows(
@@ -80,6 +84,8 @@ def run_rows(
             shots=shots,
             seed_simulator=None if rng is None else int(rng.integers(2**31)),
             max_parallel_experiments=0,
+            # When Aer drops qubits, it saves the expectation values of the wrong ones.
+            enable_truncation=False,
         ).result()
         if not result.success:
             raise ValueError(f"Aer could not run the circuit: {result.status}")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qphead.backends.base import Backend
+from qphead.backends.base import Backend, Runner
 from qphead.backends.templates import head_rows
 from qphead.circuits import HeadCircuit
 
@@ -18,7 +18,7 @@ class LayerLike(Protocol):
     definition: HeadCircuit
     num_heads: int
     backend: Backend
-    seed: int | None
+    _runner: Runner
 
     @property
     def weight(self) -> Tensor: ...

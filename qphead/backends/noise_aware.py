@@ -11,11 +11,11 @@ from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
 from qphead.backends.device.backend import DEFAULT_SHOTS, DeviceBackend
-from qphead.backends.device.chip import chip_graph
-from qphead.backends.device.damping import damping
 from qphead.backends.device.dispatch import Dispatcher
 from qphead.backends.device.lookup import Device
+from qphead.backends.device.noise_models import check_calibrated
 from qphead.backends.exact import ExactBackend
+from qphead.backends.replay import Replay, is_recomputing
 from qphead.circuits import HeadCircuit, Observables
 
 
@@ -42,6 +42,7 @@ class NoiseAwareBackend(Backend):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_calibrated(self.device)
         DeviceBackend(self.device, gap=self.gap)
 
     __deepcopy__ = DeviceBackend.__deepcopy__
@@ -59,10 +60,11 @@ class _NoiseAwareRunner(Runner):
         self._backend = backend
         # Without a seed the noise follows torch's own, as dropout does.
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
-        self._dispatcher = Dispatcher(head, DeviceBackend(backend.device, gap=backend.gap))
+        self._states: Replay[Tensor] = Replay(1024)
+        device = DeviceBackend(backend.device, gap=backend.gap, rescaling=backend.corrected)
+        self._dispatcher = Dispatcher(head, device)
         terms, self._coefficients = _single_terms(head)
         self._exact = ExactBackend().runner(terms, num_heads, None)
-        self._damping: list[np.ndarray] = []
 
     def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
         return self._run(features, weights, self._backend.shots)
@@ -75,7 +77,11 @@ class _NoiseAwareRunner(Runner):
         scales = self._scales(*features.shape[:2]).to(exact)
         terms = exact * scales
         if shots is not None:
-            normal = torch.randn(terms.shape, generator=self._generator, device="cpu")
+            generator = self._generator
+            if generator is not None:
+                state = self._states(generator.get_state, np.empty(0))
+                generator = torch.Generator().set_state(state) if is_recomputing() else generator
+            normal = torch.randn(terms.shape, generator=generator, device="cpu")
             variance = (1 - terms.detach().square()).clamp_(min=0) / shots
             terms = terms + variance.sqrt_() * normal.to(terms)
         if self._backend.corrected:
@@ -84,14 +90,10 @@ class _NoiseAwareRunner(Runner):
 
     def _scales(self, heads: int, batch: int) -> Tensor:
         """Return ``(heads, batch, terms)``: the damping on the tile that each circuit goes to."""
-        placements = self._dispatcher.placements
-        if not self._damping:
-            chip = chip_graph(self._dispatcher.executor.backend.target)
-            self._damping = [damping(each, chip).astype(np.float32) for each in placements]
         rows = np.arange(heads * batch).reshape(batch, heads).T
         parts = [
-            factors.take(rows // placement.schedule(rows.size)[0], axis=0)
-            for placement, factors in zip(placements, self._damping, strict=True)
+            each.signal.astype(np.float32).take(rows // each.schedule(rows.size)[0], axis=0)
+            for each in self._dispatcher.placements
         ]
         return torch.from_numpy(np.concatenate(parts, axis=2))
 

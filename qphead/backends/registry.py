@@ -1,7 +1,8 @@
 """Turn what a user passes as ``backend`` into a ``Backend``."""
 
 import dataclasses
-from typing import Any, TypeAlias
+from types import NoneType
+from typing import Any, TypeAlias, get_args
 
 from qiskit.providers import BackendV2
 
@@ -12,7 +13,10 @@ BackendLike: TypeAlias = str | Backend | BackendV2
 
 
 def resolve_backend(backend: BackendLike, **options: Any) -> Backend:
-    """Return the backend with these options; an option that is ``None`` keeps its default.
+    """Return the backend with these options.
+
+    An option that is ``...`` is left as it is. So is one that is ``None`` where that has no meaning
+    of its own, such as the shots of a device.
 
     ``backend`` is ``"exact"``, ``"aer"``, a simulated device (``"fake_fez"``), the noise-aware
     model of one (``"noisy_fez"``), an IBM device (``"ibm_fez"``), a ``BackendV2`` or a ``Backend``.
@@ -21,9 +25,13 @@ def resolve_backend(backend: BackendLike, **options: Any) -> Backend:
         backend = backends.DeviceBackend(backend)
     elif not isinstance(backend, Backend):
         backend = _named(backend)
-    given = {name: value for name, value in options.items() if value is not None}
-    known = [field.name for field in dataclasses.fields(backend) if field.repr]
-    if unknown := sorted(given.keys() - known):
+    known = {field.name: field.type for field in dataclasses.fields(backend) if field.repr}
+    given = {
+        name: value
+        for name, value in options.items()
+        if value is not ... and (value is not None or NoneType in get_args(known.get(name)))
+    }
+    if unknown := sorted(given.keys() - known.keys()):
         raise ValueError(
             f"{type(backend).__name__} has no option {unknown[0]!r}. It takes {', '.join(known)}."
         )

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction, ParameterExpression
+from qiskit.circuit import ParameterExpression
 from qiskit.transpiler import TranspilerError
 
-from qphead.circuits.definitions import check_defined, instructions
+from qphead.circuits.definitions import expanded
 
 
 def as_sympy(angle: ParameterExpression) -> Any:
@@ -28,21 +28,3 @@ def in_basis(circuit: QuantumCircuit, basis: Sequence[str]) -> QuantumCircuit:
         )
     except TranspilerError as error:
         raise ValueError(f"The circuit has a gate with no definition: {error}") from None
-
-
-def expanded(circuit: QuantumCircuit) -> QuantumCircuit:
-    """Return ``circuit`` with each gate that is not a standard one replaced by its definition.
-
-    The transpiler goes by names, and would mistake a user's own "rz" or "cx" for Qiskit's.
-    """
-    if all(each.is_standard_gate() for each in circuit.data):
-        return circuit
-    result = circuit.copy_empty_like()
-    for each, qubits in instructions(circuit, CircuitInstruction.is_standard_gate):
-        # An abstract operation, such as a Clifford, is left to the transpiler's synthesis.
-        check_defined(each.operation)
-        if qubits:
-            result.append(each.operation, qubits)
-        elif each.name == "global_phase":
-            result.global_phase += each.params[0]
-    return result

@@ -3,9 +3,16 @@
 from collections.abc import Callable, Iterator
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Gate, Instruction
-from qiskit.circuit.library import GlobalPhaseGate
+from qiskit.circuit import AnnotatedOperation, CircuitInstruction, Gate, Instruction
+from qiskit.circuit.library import GlobalPhaseGate, HamiltonianGate, PauliEvolutionGate
 from qiskit.exceptions import QiskitError
+
+from qphead.circuits.time_evolution import (
+    MAX_SIMULATED_QUBITS,
+    MAX_SYNTHESISED_QUBITS,
+    hamiltonian_evolution,
+    pauli_evolution,
+)
 
 MAX_GATES = 1_000_000
 MAX_NESTING = 50
@@ -14,11 +21,14 @@ Placed = tuple[CircuitInstruction, tuple[int, ...]]
 
 
 def instructions(
-    circuit: QuantumCircuit, keep: Callable[[CircuitInstruction], bool]
+    circuit: QuantumCircuit,
+    keep: Callable[[CircuitInstruction], bool],
+    max_dense_qubits: int = MAX_SIMULATED_QUBITS,
 ) -> Iterator[Placed]:
     """Yield each instruction with its qubits, expanded until it is kept or has no definition.
 
     Barriers are left out, and a definition's global phase comes as a ``GlobalPhaseGate``.
+    ``max_dense_qubits`` is the widest dense matrix that a ``PauliEvolutionGate`` may turn into.
     """
     stack, inside = [_placed(circuit, tuple(range(circuit.num_qubits)))], 0
     while stack:
@@ -26,7 +36,8 @@ def instructions(
             if each.is_directive():
                 continue
             _check_width(each, each.operation.num_qubits)
-            if keep(each) or (definition := _definition(each.operation)) is None:
+            definition = None if keep(each) else _definition(each.operation, max_dense_qubits)
+            if definition is None:
                 yield each, qubits
                 continue
             inside += len(definition)
@@ -40,6 +51,38 @@ def instructions(
             stack.pop()
 
 
+def expanded(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Return ``circuit`` with each gate that is not a standard one replaced by its definition.
+
+    The transpiler goes by names, and would mistake a user's own "rz" or "cx" for Qiskit's. Abstract
+    operations, such as a Clifford or an annotated gate, are left to the transpiler's synthesis.
+    """
+    if all(each.is_standard_gate() for each in circuit.data):
+        return circuit
+    result, is_standard = circuit.copy_empty_like(), CircuitInstruction.is_standard_gate
+    for each, qubits in instructions(circuit, is_standard, MAX_SYNTHESISED_QUBITS):
+        if qubits:
+            result.append(_for_synthesis(each.operation), qubits)
+        elif each.name == "global_phase":
+            result.global_phase += each.params[0]
+    return result
+
+
+def _for_synthesis(operation: object) -> object:
+    """Refuse a gate that is only a name, and expand the one that an annotation wraps."""
+    if isinstance(operation, Instruction) and type(operation) in (Gate, Instruction):
+        raise ValueError(f"The gate {operation.name!r} has no definition to simulate.")
+    if not isinstance(operation, AnnotatedOperation):
+        return operation
+    base = QuantumCircuit(operation.base_op.num_qubits, name="annotated_base")
+    base.append(operation.base_op, base.qubits)
+    if (plain := expanded(base)) is base:
+        return operation
+    gate = Gate(base.name, base.num_qubits, list(plain.parameters))
+    gate.definition = plain
+    return AnnotatedOperation(gate, operation.modifiers)
+
+
 def check_expansion(gates: int, nesting: int) -> None:
     """Refuse definitions that hold too many gates, or lie too deep within one another."""
     if gates > MAX_GATES or nesting > MAX_NESTING:
@@ -48,12 +91,6 @@ def check_expansion(gates: int, nesting: int) -> None:
             f"The definitions of a circuit's gates may hold {MAX_GATES:,} gates and be nested "
             f"{MAX_NESTING} deep, but these {found}."
         )
-
-
-def check_defined(gate: object) -> None:
-    """Refuse a gate left by ``instructions`` that is only a name, and so cannot be synthesised."""
-    if isinstance(gate, Instruction) and type(gate) in (Gate, Instruction):
-        raise ValueError(f"The gate {gate.name!r} has no definition to simulate.")
 
 
 def _check_width(instruction: CircuitInstruction, num_qubits: int) -> None:
@@ -70,7 +107,11 @@ def _placed(circuit: QuantumCircuit, wires: tuple[int, ...]) -> Iterator[Placed]
     return ((each, tuple(wire_of[qubit] for qubit in each.qubits)) for each in circuit.data)
 
 
-def _definition(operation: object) -> QuantumCircuit | None:
+def _definition(operation: object, max_dense_qubits: int) -> QuantumCircuit | None:
+    if isinstance(operation, PauliEvolutionGate):
+        return pauli_evolution(operation, max_dense_qubits)
+    if isinstance(operation, HamiltonianGate):
+        return hamiltonian_evolution(operation)
     if not isinstance(operation, Instruction):
         return None
     try:

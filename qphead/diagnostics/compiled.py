@@ -7,8 +7,8 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.providers import BackendV2
 
 from qphead import backends
-from qphead.backends.translation import expanded
 from qphead.circuits import unitary_part
+from qphead.circuits.definitions import expanded
 from qphead.diagnostics.cost import GateCounts, gate_counts
 from qphead.diagnostics.results import Result
 from qphead.layer import QuantumLayer

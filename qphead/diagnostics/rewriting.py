@@ -1,30 +1,13 @@
 """Rewriting a user's circuit before it is measured."""
 
-from collections.abc import Iterable
-
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
-from qphead.backends.translation import expanded, in_basis
+from qphead.backends.translation import in_basis
 from qphead.circuits import unitary_part
-
-
-def active_qubits(circuit: QuantumCircuit) -> set[int]:
-    """Return the qubits that an instruction touches."""
-    used = {qubit for instruction in circuit.data for qubit in instruction.qubits}
-    return {index for index, qubit in enumerate(circuit.qubits) if qubit in used}
-
-
-def on_qubits(circuit: QuantumCircuit, qubits: Iterable[int]) -> QuantumCircuit:
-    """Return a unitary circuit on ``qubits`` alone, which must include the active ones."""
-    places = {circuit.qubits[index]: place for place, index in enumerate(qubits)}
-    if len(places) == circuit.num_qubits:
-        return circuit
-    result = QuantumCircuit(len(places), name=circuit.name, global_phase=circuit.global_phase)
-    for instruction in circuit.data:
-        result.append(instruction.operation, [places[qubit] for qubit in instruction.qubits])
-    return result
+from qphead.circuits.definitions import expanded
+from qphead.circuits.qubits import active_qubits, on_qubits
 
 
 def without_idle_qubits(circuit: QuantumCircuit) -> QuantumCircuit:

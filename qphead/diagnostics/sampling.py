@@ -12,7 +12,7 @@ from torch import Tensor
 from qphead.arguments import whole_number
 from qphead.backends.exact import Simulator, check_fits
 from qphead.circuits import HeadCircuit, Observables, unitary_part
-from qphead.diagnostics.rewriting import active_qubits, on_qubits
+from qphead.circuits.qubits import active_qubits, on_qubits
 
 MAX_SAMPLES = 10_000_000
 CPU = torch.device("cpu")

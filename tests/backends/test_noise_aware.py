@@ -5,7 +5,7 @@ import torch
 from qiskit.quantum_info import SparsePauliOp
 
 from qphead import QuantumLayer
-from qphead.backends import NoiseAwareBackend
+from qphead.backends import ExactBackend, NoiseAwareBackend
 from tests.references import as_function
 
 MEAN = NoiseAwareBackend("fake_manila", shots=None)
@@ -61,3 +61,14 @@ def test_the_noise_follows_the_layers_seed_or_else_torchs():
     with torch.random.fork_rng():
         first = free(x)
     assert torch.equal(first, free(x))
+
+
+def test_shots_of_none_leave_shot_noise_out():
+    layer = QuantumLayer(2, backend="noisy_manila", shots=None, seed=0)
+    x = features(2, layer)
+    expected = layer.with_backend(MEAN)(x)
+    for each in (layer, layer.with_backend("noisy_manila", shots=None)):
+        assert torch.equal(each(x), expected)
+    assert layer.with_backend("noisy_manila").backend.shots == 1024
+    assert layer.with_backend(ExactBackend(shots=8), shots=None).backend.shots is None
+    assert layer.with_backend("fake_manila", shots=None).backend.shots == 1024

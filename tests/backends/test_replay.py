@@ -26,7 +26,7 @@ def gradients(model, call):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("backend", ["exact", "aer", "fake_manila"])
+@pytest.mark.parametrize("backend", ["exact", "aer", "fake_manila", "noisy_manila"])
 def test_checkpointing_changes_no_gradient(backend, reentrant):
     model = model_on(backend)
     found = gradients(model, partial(checkpoint, use_reentrant=reentrant))

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from qiskit_ibm_runtime import IBMBackend
@@ -19,8 +19,10 @@ from qphead.backends.device.dispatch import Dispatcher
 from qphead.backends.device.folder import JobFolder
 from qphead.backends.device.limits import MAX_EXECUTIONS
 from qphead.backends.device.lookup import Device, check_device, is_simulated
+from qphead.backends.device.noise_models import check_noise_model
 from qphead.backends.device.placement import check_width
 from qphead.backends.device.records import Request
+from qphead.backends.device.workload import LEAST_SIGNAL, weak_signal
 from qphead.circuits import HeadCircuit
 
 DEFAULT_SHOTS = 1024
@@ -49,7 +51,7 @@ class DeviceBackend(CircuitBackend):
     """
 
     device: Device = field(kw_only=False)
-    shots: int | None = DEFAULT_SHOTS
+    shots: int = DEFAULT_SHOTS
     max_qpu_seconds: float | None = None
     gap: int = 0
     readout_correction: bool = True
@@ -64,6 +66,7 @@ class DeviceBackend(CircuitBackend):
         whole_number("On a device, shots", self.shots, most=MAX_EXECUTIONS)
         whole_number("gap", self.gap, least=0)
         check_device(self.device)
+        check_noise_model(self.device)
         check_budget(self.max_qpu_seconds)
         through_runtime = isinstance(self.device, str | IBMBackend) or is_simulated(self.device)
         if (self.twirling or self.dynamical_decoupling) and not through_runtime:
@@ -74,7 +77,7 @@ class DeviceBackend(CircuitBackend):
 
     @property
     def spent_qpu_seconds(self) -> float:
-        """The estimates charged so far, raised to the service's figure where that was higher."""
+        """The estimates so far, each raised to the job's cost or, if unknown, its limit."""
         return self.ledger.spent
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -114,16 +117,24 @@ class _DeviceRunner(CircuitRunner):
             values = self._run(folder, request, angles)
         except BaseException as error:
             if folder.exists():
-                error.add_note(f"The jobs are on record in {folder.path}. Call again to get them.")
+                error.add_note(
+                    f"The jobs are on record in {folder.path}. The same call picks them up, unless "
+                    "that folder is deleted."
+                )
             raise
         (folder.path / "job-returned").touch()
         return values
 
     def _run(self, folder: JobFolder, request: Request, angles: np.ndarray) -> np.ndarray:
         dispatcher, permission = self._dispatcher, self._dispatcher.permission()
-        tracker = dispatcher.begin(folder, request, angles, draw_seed(self.rng), permission, {})
-        return (tracker or dispatcher.resume(folder, permission, resubmit=True)).gather().values
+        tracker = dispatcher.begin(folder, request, angles, next_seed(self), permission, {})
+        found = (tracker or dispatcher.resume(folder, permission, resubmit=True)).gather()
+        # The call returns no error bars that would show it. Half leaves room for the fit's error.
+        if found.signal is not None and found.signal < LEAST_SIGNAL / 2:
+            raise ValueError(weak_signal("left", found.signal))
+        return found.values
 
 
-def draw_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**53))
+def next_seed(runner: Runner) -> int:
+    """Draw from the stream that the calls and submissions of a layer on a device share."""
+    return int(cast(CircuitRunner, runner).rng.integers(2**53))

@@ -12,16 +12,18 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qphead.backends.device.chip import placed_operations
-from qphead.backends.device.placement import Placement
 from qphead.backends.device.routing import measured_wires
+from qphead.backends.device.tiling import Tile
 
 _BRANCHES = 2**16
 _LEAST_BRANCHES_A_TERM = 64
 
 
-def damping(placement: Placement, chip: nx.Graph) -> np.ndarray:
+def damping(
+    routed: QuantumCircuit, masks: np.ndarray, tiles: list[Tile], chip: nx.Graph
+) -> np.ndarray:
     """Return ``(tiles, terms)``: the ratio of each term's raw value to its noiseless one."""
-    places, exposure = _exposure(placement.routed, placement.setting.masks)
+    places, exposure = _exposure(routed, masks)
 
     def loss(name: str, qubits: list[int]) -> float:
         if name == "cz":
@@ -29,10 +31,7 @@ def damping(placement: Placement, chip: nx.Graph) -> np.ndarray:
         return 2 * chip.nodes[qubits[0]]["readout" if name == "measure" else "pulse"]
 
     losses = np.array(
-        [
-            [loss(name, [tile[w] for w in wires]) for name, wires in places]
-            for tile in placement.tiles
-        ]
+        [[loss(name, [tile[w] for w in wires]) for name, wires in places] for tile in tiles]
     )
     return np.exp(np.log(np.maximum(1 - losses, np.finfo(float).tiny)) @ exposure)
 

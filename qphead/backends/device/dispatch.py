@@ -13,10 +13,17 @@ from qphead.backends.device.executor import Executor
 from qphead.backends.device.folder import JobFolder
 from qphead.backends.device.limits import split
 from qphead.backends.device.lookup import connect, device_name, is_simulated
+from qphead.backends.device.noise_models import check_covered
 from qphead.backends.device.placement import Placement, place
 from qphead.backends.device.records import Job, Manifest, Request, Sampling
 from qphead.backends.device.tracking import Tracker
-from qphead.backends.device.workload import Experiment, build_experiment
+from qphead.backends.device.verification import check_compiled
+from qphead.backends.device.workload import (
+    LEAST_SIGNAL,
+    Experiment,
+    build_experiment,
+    rescaling_obstacle,
+)
 from qphead.backends.templates import template_of
 from qphead.circuits import HeadCircuit
 
@@ -30,7 +37,7 @@ class Dispatcher:
     def __init__(self, head: HeadCircuit, backend: "DeviceBackend") -> None:
         self.head, self.backend = head, backend
         self.sampling = Sampling(
-            shots=backend.shots or 0,
+            shots=backend.shots,
             twirling=backend.twirling,
             dynamical_decoupling=backend.dynamical_decoupling,
         )
@@ -46,7 +53,14 @@ class Dispatcher:
     @cached_property
     def placements(self) -> list[Placement]:
         executor = self.executor
-        return place(self.head, executor.backend.target, executor.address.name, self.backend.gap)
+        found = place(self.head, executor.backend.target, executor.address.name, self.backend.gap)
+        return [each.with_signal(LEAST_SIGNAL * self.backend.rescaling) for each in found]
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the correction that is asked for cannot be made, if it cannot."""
+        obstacles = map(rescaling_obstacle, self.placements if self.backend.rescaling else ())
+        return next(filter(None, obstacles), None)
 
     def request(self, shape: tuple[int, ...]) -> Request:
         """Describe a submission whose result has this shape."""
@@ -100,7 +114,13 @@ class Dispatcher:
             return None
         if not is_simulated(self.backend.device):
             permission.require(request.device)
+        if self.refusal:
+            raise ValueError(f"{self.refusal} Nothing was sent.")
         experiments, jobs = self.workload(angles)
+        if self.executor.address.paid:
+            check_compiled(self.head, experiments)
+        else:
+            check_covered(self.executor.backend, [each.data.circuits[0] for each in experiments])
         manifest = Manifest(address=self.executor.address, request=request, seed=seed, jobs=jobs)
         with folder.locked():
             if folder.exists():

@@ -1,5 +1,6 @@
 """The files of a job folder. Each is either whole or absent, and none is a pickle."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 from qiskit import QuantumCircuit
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from qphead.backends.counts import Counts
 from qphead.backends.device.records import FORMAT_VERSION, Manifest
@@ -19,7 +20,7 @@ from qphead.backends.files import write_whole
 from qphead.circuits.qpy_files import from_qpy, to_qpy
 
 _PUBS = ("data", "readout", "reference")
-_DECODING = ("exact", "masks", "coefficients")
+_DECODING = ("exact", "masks", "coefficients", "signal")
 _DATA_FAULTS = ValueError, LookupError, TypeError, ArithmeticError, RecursionError, SafetensorError
 
 
@@ -28,8 +29,35 @@ class DamagedFolderError(ValueError):
 
 
 def packed(arrays: Mapping[str, np.ndarray]) -> bytes:
-    """Return the content of a safetensors file."""
-    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    """Return the content of a safetensors file, with the arrays' checksum in its metadata."""
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    return save(contiguous, {"sha256": _checksum(contiguous)})
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _check_counts(found: Counts, circuits: int, bits: int, shots: int) -> None:
+    """Raise unless these can be the counts of ``circuits`` that each measured ``bits``."""
+    if any(each.dtype.kind not in "iu" or each.shape != (len(found.rows),) for each in found):
+        raise ValueError("its arrays are not lists of integers of one length")
+    rows = np.unique(found.rows)
+    if not np.array_equal(rows, np.arange(circuits)):
+        raise ValueError(f"it has counts for {len(rows)} circuits, not {circuits} in sequence")
+    if (found.counts <= 0).any():
+        raise ValueError("it has a count that is not positive")
+    totals = np.bincount(found.rows, found.counts)
+    if len(wrong := totals[totals != shots]):
+        raise ValueError(f"a circuit's counts add up to {wrong[0]:,.0f} shots, not {shots:,}")
+    if found.outcomes.min() < 0 or int(found.outcomes.max()) >> bits:
+        raise ValueError("it has an outcome with bits that were not measured")
+    order = np.lexsort((found.outcomes, found.rows))
+    if ((np.diff(found.rows[order]) == 0) & (np.diff(found.outcomes[order]) == 0)).any():
+        raise ValueError("it lists an outcome twice for one circuit")
 
 
 class JobFolder:
@@ -115,9 +143,17 @@ class JobFolder:
                     Pub(own, tiles, arrays[f"{index}.{name}"])
                     for name, own in zip(_PUBS, (head, readout, head), strict=True)
                 ]
+                # Format 1 has no predicted signal.
+                terms = len(arrays[f"{index}.masks"])
+                arrays.setdefault(f"{index}.signal", np.ones((len(tiles), terms)))
                 decoding = [arrays[f"{index}.{name}"] for name in _DECODING]
                 experiments.append(Experiment._make([*pubs, *decoding]))
         return experiments
+
+    def signal(self) -> float | None:
+        """Return the signal that was expected for the work, as in ``Plan``, if it is on record."""
+        found = self.read_arrays("job-angles").get("0.signal")
+        return None if found is None else float(found.mean())
 
     def _circuits(self) -> list[QuantumCircuit]:
         with self.reading("job-circuits.qpy"):
@@ -134,24 +170,28 @@ class JobFolder:
         }
         self.write(f"job-counts-{job}.safetensors", packed(arrays))
 
-    def counts(self, job: int, sizes: Sequence[int]) -> list[Counts]:
+    def counts(self, job: int, sizes: Sequence[tuple[int, int]], shots: int) -> list[Counts]:
         """Return the raw counts of each section of a job, numbered (round, tile) within it.
 
-        ``sizes`` are the numbers of circuits that the sections ran.
+        ``sizes`` has the number of circuits that each section ran, and of bits that they measured.
         """
         arrays, sections = self.read_arrays(f"job-counts-{job}"), []
         with self.reading(f"job-counts-{job}.safetensors"):
-            for index, size in enumerate(sizes):
+            for index, (circuits, bits) in enumerate(sizes):
                 found = Counts(*(arrays[f"{index}.{name}"] for name in Counts._fields))
-                rows = np.unique(found.rows[found.counts > 0])
-                if len(rows) != size or (found.rows.min(), found.rows.max()) != (0, size - 1):
-                    raise ValueError(f"it has counts for {len(rows)} circuits, not {size}")
+                _check_counts(found, circuits, bits, shots)
                 sections.append(found)
         return sections
 
     def read_arrays(self, stem: str) -> dict[str, np.ndarray]:
         with self.reading(f"{stem}.safetensors"):
-            return load((self.path / f"{stem}.safetensors").read_bytes())
+            with safe_open(self.path / f"{stem}.safetensors", "numpy") as file:
+                names, metadata = file.keys(), file.metadata() or {}
+                arrays = {name: file.get_tensor(name) for name in names}
+            # Files of version 0.1.0 have no checksum.
+            if "sha256" in metadata and metadata["sha256"] != _checksum(arrays):
+                raise ValueError("its content does not match its checksum")
+        return arrays
 
     def write(self, name: str, content: bytes) -> None:
         write_whole(self.path / name, content)

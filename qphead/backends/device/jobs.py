@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qphead.backends.device.backend import DeviceBackend, draw_seed
+from qphead.backends.device.backend import DeviceBackend, next_seed
 from qphead.backends.device.budget import Confirm, Ledger, Permission
 from qphead.backends.device.dispatch import Dispatcher
 from qphead.backends.device.folder import JobFolder, packed
@@ -26,10 +26,11 @@ class JobResult:
 
     Attributes:
         values: The corrected outputs, which are what ``layer(x)`` returns.
-        errors: Their standard errors from shot noise, without the calibration's own.
+        errors: Their standard errors from the shots and the calibration.
         raw: The outputs without readout correction or rescaling.
         raw_errors: Their standard errors.
-        qpu_seconds: What the service charged, if it says so.
+        signal: The share of the weakest term that survived the noise, as rescaling measured it.
+        qpu_seconds: What the service charged for these counts, if it says so for every job.
         latency_seconds: From submission to result for the slowest job, or the time simulated in.
     """
 
@@ -37,6 +38,7 @@ class JobResult:
     errors: Tensor
     raw: Tensor
     raw_errors: Tensor
+    signal: float | None
     backend: str
     simulated: bool
     num_qubits: int
@@ -68,7 +70,8 @@ def submit(
 ) -> Path:
     """Send the circuits of ``layer(x)`` to the layer's device, and return ``out`` at once.
 
-    Calling it again with the same arguments sends only what never reached the device.
+    Calling it again with the same arguments sends only what never reached the device. On a
+    simulated device, each submission takes fresh samples from the layer's seeded stream.
 
     Args:
         layer: A ``QuantumLayer`` on a device.
@@ -88,7 +91,8 @@ def submit(
     request = dispatcher.request((*leading, layer.num_heads * len(layer.definition.observables)))
     inputs = {"features": features.numpy(), "weights": weights[: layer.num_heads].numpy()}
     files = {**(notes or {}), "job-inputs.safetensors": packed(inputs)}
-    seed, permission = draw_seed(np.random.default_rng(layer.seed)), dispatcher.permission(confirm)
+    # A repeat draws too, so that a script that is run again keeps its place in the stream.
+    seed, permission = next_seed(layer._runner), dispatcher.permission(confirm)
     if dispatcher.begin(folder, request, angles, seed, permission, files) is None:
         _check_same(folder, request, inputs)
         dispatcher.resume(folder, permission, resubmit)
@@ -154,7 +158,7 @@ def collect(
     charges = [each.qpu_seconds for each in attempts if each.qpu_seconds is not None]
     latencies = [each.latency_seconds for each in attempts if each.latency_seconds is not None]
     values, errors, raw, raw_errors = (
-        torch.from_numpy(each).float().reshape(manifest.request.shape) for each in estimates
+        torch.from_numpy(each).float().reshape(manifest.request.shape) for each in estimates[:4]
     )
     # IBM's jobs wait side by side; all others run one after another.
     latency = max(latencies, default=0) if manifest.address.kind == "ibm" else math.fsum(latencies)
@@ -163,6 +167,7 @@ def collect(
         errors,
         raw,
         raw_errors,
+        estimates.signal,
         backend=manifest.address.name,
         simulated=not manifest.address.paid,
         num_qubits=manifest.address.num_qubits,
@@ -170,6 +175,6 @@ def collect(
         executions=sum(job.executions for job in manifest.jobs),
         job_ids=tuple(each.job_id or each.tag for each in attempts),
         estimated_qpu_seconds=sum(job.estimated_seconds for job in manifest.jobs),
-        qpu_seconds=sum(charges) if charges else None,
+        qpu_seconds=sum(charges) if len(charges) == len(attempts) else None,
         latency_seconds=latency if latencies else None,
     )

@@ -1,14 +1,16 @@
 """Compile a head for a device, once: route it, tile the chip, and translate for each tile."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import networkx as nx
+import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
 from qiskit.transpiler import Target
 
 from qphead.backends.device.chip import chip_graph, restricted
+from qphead.backends.device.damping import damping
 from qphead.backends.device.routing import measured_wires, on_a_graph, on_a_line
 from qphead.backends.device.tiling import Tile, choose_tiles, usable_parts
 from qphead.backends.templates import Setting, template_of
@@ -23,11 +25,19 @@ class Placement:
         setting: The circuit before routing.
         routed: The circuit in RZ, SX, X and CZ, on wires that each tile maps to its qubits.
         tiles: The qubit of each wire, for each tile, best first.
+        signal: Shape ``(tiles, terms)``: the share of each term that is expected to survive.
     """
 
     setting: Setting
     routed: QuantumCircuit
     tiles: list[Tile]
+    signal: np.ndarray
+
+    def with_signal(self, least: float) -> "Placement":
+        """Leave out the tiles on which a term keeps less than ``least``, but never the best."""
+        weakest = self.signal.min(axis=1)
+        kept = np.flatnonzero(weakest >= min(least, weakest.max()))
+        return replace(self, tiles=[self.tiles[k] for k in kept], signal=self.signal[kept])
 
     def schedule(self, rows: int) -> tuple[int, list[Tile]]:
         """Return the fewest rounds that run ``rows`` circuits, and the best tiles that do so.
@@ -78,13 +88,14 @@ def _place(
         line = on_a_line(head, index)
         for part in usable_parts(chip):
             if tiles := choose_tiles(line, part, chip, gap):
-                return Placement(setting, line, tiles)
+                return Placement(setting, line, tiles, damping(line, setting.masks, tiles, chip))
             region = part.subgraph(max(nx.connected_components(part), key=len, default=()))
             if len(region) >= head.num_qubits:
                 break
         check_width(head, len(region or ()), name)
     routed, qubits = on_a_graph(setting, region)
-    return Placement(setting, routed, [tuple(qubits)])
+    tiles = [tuple(qubits)]
+    return Placement(setting, routed, tiles, damping(routed, setting.masks, tiles, chip))
 
 
 def translate(circuit: QuantumCircuit, tiles: list[Tile], target: Target) -> list[QuantumCircuit]:

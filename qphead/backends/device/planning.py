@@ -10,7 +10,6 @@ from torch import Tensor
 
 from qphead.arguments import picture_file
 from qphead.backends.device.chip import chip_graph
-from qphead.backends.device.damping import damping
 from qphead.backends.device.jobs import dispatcher_of
 from qphead.backends.device.tiling import Tile
 from qphead.backends.files import write_whole
@@ -25,6 +24,8 @@ class Plan:
     Attributes:
         signal: The share of an output's size that is expected to survive the noise. Correction
             divides by it, and so magnifies the shot noise.
+        least_signal: The same for the weakest term of any setting, on the worst tile in use.
+        refusal: Why the work would be refused with these options, if it would.
         heads: The head circuits to run: samples times heads.
         settings: The groups of commuting terms, each of which is a circuit of its own.
         heads_per_circuit: How many heads the chip holds side by side.
@@ -42,6 +43,8 @@ class Plan:
     two_qubit_gates_per_head: int
     depth: int
     signal: float
+    least_signal: float
+    refusal: str | None
     heads: int
     settings: int
     heads_per_circuit: int
@@ -100,7 +103,9 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
         two_qubit_gate=coupling[0] if coupling else None,
         two_qubit_gates_per_head=len(coupling),
         depth=first.circuits[0].depth(),
-        signal=float(damping(dispatcher.placements[0], chip)[: len(first.tiles)].mean()),
+        signal=float(experiments[0].signal.mean()),
+        least_signal=min(float(each.signal.min()) for each in experiments),
+        refusal=dispatcher.refusal,
         heads=len(angles),
         settings=len(experiments),
         heads_per_circuit=len(dispatcher.placements[0].tiles),

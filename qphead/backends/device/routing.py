@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import networkx as nx
 from qiskit import QuantumCircuit, transpile
 from qiskit.transpiler import CouplingMap
 
 from qphead.backends.device import parity_routing
-from qphead.backends.device.chip import placed_operations
 from qphead.backends.templates import Setting, template_of
 from qphead.circuits import HeadCircuit
+from qphead.circuits.qubits import active_qubits, on_qubits
 
 BASIS = ["rz", "sx", "x", "cz"]
 # Qiskit's routing is a random search. Short circuits get many tries, and long ones two.
@@ -23,14 +24,18 @@ def on_a_line(head: HeadCircuit, index: int) -> QuantumCircuit:
     """Return one of the head's settings, in ``BASIS`` and measured, for a line of its width."""
     setting = template_of(head).settings[index]
     circuit, line = setting.circuit, list(range(head.num_qubits))
+    coupling = CouplingMap.from_line(len(line))
     if len(line) <= parity_routing.MAX_QUBITS:
         routed, order = parity_routing.with_neighbouring_cnots(circuit)
-        return _compile(routed, [order[qubit] for qubit in setting.measured])
+        measured = [order[qubit] for qubit in setting.measured]
+        # Left free to route, the transpiler would remove swaps, and so undo this routing.
+        return _compile(routed, measured, coupling, initial_layout=line, routing_method="none")
     tries = min(_MOST_TRIES, max(2, _GATES_FOR_ALL_TRIES // (len(circuit) + 1)))
-    coupling = CouplingMap.from_line(len(line))
     # The preparation and the ansätze are written for the qubits' own order, so half keep it.
     found = [
-        _compile(circuit, setting.measured, coupling, seed, None if seed % 2 else line)
+        _compile(
+            circuit, setting.measured, coupling, seed, initial_layout=None if seed % 2 else line
+        )
         for seed in range(tries)
     ]
     return min(found, key=lambda each: (each.num_nonlocal_gates(), each.size()))
@@ -46,13 +51,8 @@ def on_a_graph(setting: Setting, graph: nx.Graph | None) -> tuple[QuantumCircuit
     qubits = sorted(graph)
     edges = nx.convert_node_labels_to_integers(graph, ordering="sorted").to_directed().edges
     routed = _compile(setting.circuit, setting.measured, CouplingMap(list(edges)))
-    placed = [wires for _, wires in placed_operations(routed)]
-    used = sorted({wire for wires in placed for wire in wires})
-    narrow = QuantumCircuit(len(used), routed.num_clbits)
-    for each, wires in zip(routed.data, placed, strict=True):
-        clbits = [routed.find_bit(clbit).index for clbit in each.clbits]
-        narrow.append(each.operation, [used.index(wire) for wire in wires], clbits)
-    return narrow, [qubits[wire] for wire in used]
+    used = sorted(active_qubits(routed))
+    return on_qubits(routed, used), [qubits[wire] for wire in used]
 
 
 def _compile(
@@ -60,15 +60,15 @@ def _compile(
     measured: Sequence[int],
     coupling: CouplingMap | None = None,
     seed: int = 0,
-    layout: list[int] | None = None,
+    **options: Any,
 ) -> QuantumCircuit:
     routed = transpile(
         circuit,
         basis_gates=BASIS,
         coupling_map=coupling,
-        initial_layout=layout,
         optimization_level=2,
         seed_transpiler=seed,
+        **options,
     )
     # Measurements are added afterwards, so that each is last on its qubit.
     final = routed.layout.final_index_layout() if routed.layout else range(circuit.num_qubits)

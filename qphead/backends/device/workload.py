@@ -17,8 +17,10 @@ from qphead.backends.templates import Setting, Template
 from qphead.backends.templates.preparation import preparation_angles
 
 REGISTER = "bits"
-# Rescaling needs the exact values of its reference circuits.
-MAX_RESCALED_QUBITS = 16
+# Rescaling needs the exact values of its reference circuits, so no term may depend on more qubits.
+MAX_RESCALED_QUBITS = 20
+# Below this signal, what is left of a term is mostly the noise's own bias, which no scale undoes.
+LEAST_SIGNAL = 0.15
 # Reference rounds are an eighth of the data's, within these bounds.
 _REFERENCE_ROUNDS = (8, 16)
 # References are picked from many candidates, or from fewer where each is slow to simulate.
@@ -78,6 +80,7 @@ class Experiment(NamedTuple):
         exact: Shape ``(rounds, tiles, terms)``: the noiseless terms of ``reference``.
         masks: As in ``Setting``.
         coefficients: As in ``Setting``.
+        signal: As in ``Placement``, for the tiles in use.
     """
 
     data: Pub
@@ -86,6 +89,7 @@ class Experiment(NamedTuple):
     exact: np.ndarray
     masks: np.ndarray
     coefficients: np.ndarray
+    signal: np.ndarray
 
     @property
     def pubs(self) -> tuple[Pub, Pub, Pub]:
@@ -114,15 +118,44 @@ def build_experiment(
         np.repeat(turns[:, None, None], len(tiles), axis=1),
     )
 
-    rescaling &= template.head.num_qubits <= MAX_RESCALED_QUBITS
-    drawn, exact = np.zeros((0, angles.shape[1])), np.zeros((0, len(setting.masks)))
-    if rescaling:
+    # Work that would be refused can still be planned, and for that any references will do.
+    drawn, exact = (np.zeros((_REFERENCES, n)) for n in (angles.shape[1], len(setting.masks)))
+    if rescaling and not rescaling_obstacle(placement):
         drawn, exact = _references(template, setting, angles.shape[1])
     # Each tile gets its own run of the references, so that their misfits average out.
     steps = np.arange(effort if rescaling else 0)
     chosen = (steps[:, None] + effort * np.arange(len(tiles))) % _REFERENCES
     reference = Pub(circuits, tiles, drawn[chosen])
-    return Experiment(data, readout, reference, exact[chosen], setting.masks, setting.coefficients)
+    decoding = exact[chosen], setting.masks, setting.coefficients, placement.signal[: len(tiles)]
+    return Experiment(data, readout, reference, *decoding)
+
+
+def rescaling_obstacle(placement: Placement) -> str | None:
+    """Return why rescaling could not give honest values, and the ways out, or else ``None``."""
+    if (signal := placement.signal.min()) < LEAST_SIGNAL:
+        return weak_signal("is expected to leave", signal)
+    if (width := _widest_cone(placement.setting)) > MAX_RESCALED_QUBITS:
+        return (
+            f"Rescaling corrects the signal, here {signal:.2f}, by simulating reference circuits. "
+            f"That takes at most {MAX_RESCALED_QUBITS} qubits, but an observable depends on "
+            f"{width}. Use narrower heads or more local observables, or turn rescaling off "
+            "(rescaling=False, --no-rescaling) to get values that the noise has shrunk."
+        )
+    return None
+
+
+def weak_signal(verb: str, signal: float) -> str:
+    """Return the message for a signal that is too weak to correct."""
+    return (
+        f"The device's noise {verb} a signal of {signal:.2g} (the share of an output that "
+        f"survives), and an honest correction needs {LEAST_SIGNAL}. Use fewer qubits or layers, "
+        'encoding="angle", more local observables or a better device, or turn rescaling off '
+        "(rescaling=False, --no-rescaling) to get values that the noise has shrunk."
+    )
+
+
+def _widest_cone(setting: Setting) -> int:
+    return max(cone.circuit.num_qubits for cone in setting.light_cones)
 
 
 @lru_cache(maxsize=64)
@@ -132,13 +165,13 @@ def _references(template: Template, setting: Setting, width: int) -> tuple[np.nd
     Most random states give terms near zero, from which no scale could be learned.
     """
     rng = np.random.default_rng(0)
-    affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> template.head.num_qubits
+    affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> _widest_cone(setting)
     count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES)
     angles = rng.uniform(0, 2 * np.pi, (count, width))
     if template.head.loads_amplitudes:
         features = torch.from_numpy(rng.normal(size=(count, template.head.num_features)))
         prepared = preparation_angles(template.states(features)[0])
         angles[:, : prepared.shape[1]] = prepared
-    exact = exact_terms(setting, angles)
+    exact = exact_terms(setting.light_cones, angles)
     best = np.sort(np.argsort(-np.linalg.norm(exact, axis=1))[:_REFERENCES])
     return angles[best], exact[best]

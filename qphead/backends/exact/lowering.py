@@ -15,7 +15,7 @@ from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
-from qphead.circuits.definitions import check_defined, instructions
+from qphead.circuits.definitions import expanded, instructions
 
 
 @dataclass(eq=False)
@@ -123,7 +123,6 @@ def _is_native(instruction: CircuitInstruction) -> bool:
 
 def _synthesised(gate: Any) -> QuantumCircuit:
     """Have the transpiler write an abstract operation, such as a Clifford, in native gates."""
-    check_defined(gate)
     circuit = QuantumCircuit(gate.num_qubits)
     circuit.append(gate, circuit.qubits)
     # transpile() would import every installed plugin, IBM's client among them.
@@ -136,7 +135,7 @@ def _synthesised(gate: Any) -> QuantumCircuit:
         BasisTranslator(SessionEquivalenceLibrary, _NATIVE),
     ]
     try:
-        return PassManager(passes).run(circuit)
+        return PassManager(passes).run(expanded(circuit))
     except TranspilerError as error:
         raise ValueError(f"The gate {gate.name!r} cannot be simulated: {error}") from None
 

@@ -1,8 +1,8 @@
 """Remove the gates that cannot change a count, or whose work the decoding of counts can do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 import numpy as np
@@ -10,8 +10,11 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Operation
 
 from qphead.circuits import MeasurementGroup
+from qphead.circuits.qubits import LightCone, active_qubits, light_cones, on_qubits, set_bits
 
 MAX_MEASURED_QUBITS = 64
+# A wider circuit is simulated once for each term, on the qubits that the term depends on.
+MAX_JOINT_QUBITS = 16
 
 _Gates = list[tuple[Operation, list[int]]]
 
@@ -32,11 +35,22 @@ class Setting:
     masks: np.ndarray
     coefficients: np.ndarray
 
+    @cached_property
+    def light_cones(self) -> list[LightCone]:
+        supports = term_qubits(self.masks, self.measured)
+        return list(light_cones(self.circuit, supports, MAX_JOINT_QUBITS))
+
     def with_measurements(self) -> QuantumCircuit:
+        """Return the measured circuit, without its idle qubits."""
         circuit = self.circuit.copy()
         circuit.add_register(ClassicalRegister(len(self.measured), "bits"))
         circuit.measure(self.measured, circuit.clbits)
-        return circuit
+        return on_qubits(circuit, sorted(active_qubits(circuit)))
+
+
+def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
+    """Return the qubits of each term, if bit b of a mask is read from ``measured[b]``."""
+    return [[measured[bit] for bit in set_bits(mask)] for mask in masks.tolist()]
 
 
 def shorten(circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int) -> Setting:

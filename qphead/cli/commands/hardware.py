@@ -95,9 +95,11 @@ def plan(
     if as_json:
         print_json(figures)
         return
-    del figures["tiles"]
+    del figures["tiles"], figures["refusal"]
     print_table(["", ""], [[name.replace("_", " "), _number(v)] for name, v in figures.items()])
     out.print(found.text_map(), soft_wrap=True)
+    if found.refusal:
+        out.print(f"This run would be refused. {found.refusal}")
 
 
 @group.command()
@@ -115,7 +117,7 @@ def run(
 ) -> None:
     """Classify annotated pairs on a device. Run again, it sends only what never arrived."""
     trial = options.trial(max_qpu_seconds=max_qpu_seconds)
-    trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes))
+    trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes, folder, trial))
     again = shlex.join(["qphead", "hardware", "collect", str(folder)])
     err.print(f"Submitted. It is safe to stop here, and finish with:\n  {again}", soft_wrap=True)
     if wait:
@@ -156,7 +158,7 @@ def collect(
         timeout=timeout,
         resubmit=resubmit,
         max_qpu_seconds=max_qpu_seconds,
-        confirm=_confirmation(yes),
+        confirm=_confirmation(yes, folder),
     )
     figures = report(folder, result)
     if as_json:
@@ -184,11 +186,16 @@ def export(
         out.print("\n".join(files), soft_wrap=True)
 
 
-def _confirmation(yes: bool) -> "Confirm":
+def _confirmation(yes: bool, folder: Path, trial: "Trial | None" = None) -> "Confirm":
     from qphead.backends.device.budget import OVERRUN
+    from qphead.backends.device.folder import JobFolder
 
     def confirm(seconds: float) -> bool:
         cost = f"This takes about {seconds:.0f} QPU seconds (at most {OVERRUN * seconds:.0f})."
+        files = JobFolder(folder)
+        signal = trial.plan().signal if trial and not files.exists() else files.signal()
+        if signal is not None:
+            cost += f" The expected signal, the share of an output that survives, is {signal:.2f}."
         if yes:
             err.print(cost)
             return True
@@ -226,7 +233,7 @@ def _print_report(figures: dict[str, Any]) -> None:
         ["95% interval", f"{low:.1%} to {high:.1%}"],
         ["agreement with exact", f"{figures['agreement']:.1%}"],
         ["RMSE of the outputs", *rmse],
-        ["shot error", *shot],
+        ["expected error", *shot],
         ["classes predicted", *(each["classes"] for each in spreads)],
         ["effective classes", *(f"{each['effective_classes']:.1f}" for each in spreads)],
         ["largest class", *(f"{each['largest_share']:.1%}" for each in spreads)],

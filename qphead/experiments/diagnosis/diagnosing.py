@@ -8,12 +8,12 @@ from typing import Any
 from qiskit.providers import BackendV2
 
 from qphead.arguments import whole_number
+from qphead.circuits.qubits import active_qubits
 from qphead.diagnostics.ansatz import AnsatzDiagnosis, diagnose_circuit
 from qphead.diagnostics.compiled import simulated_device
 from qphead.diagnostics.entanglement import checked_subsystem
 from qphead.diagnostics.fidelity import bin_count
 from qphead.diagnostics.results import printable
-from qphead.diagnostics.rewriting import active_qubits
 from qphead.diagnostics.sampling import sample_count, simulable
 from qphead.diagnostics.sweeps import Sweep, SweepPoint
 from qphead.experiments.diagnosis.checkpoints import Trajectory, follow

@@ -6,11 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from qiskit import QuantumCircuit
-from qiskit.circuit.library import PermutationGate
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Parameter
+from qiskit.circuit.library import PermutationGate, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Sampler
+from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qphead import QuantumLayer
 from qphead.backends import plan
@@ -20,6 +22,7 @@ from qphead.backends.device.mitigation import decode
 from qphead.backends.device.parity_routing import with_neighbouring_cnots
 from qphead.backends.layers import layer_rows
 from qphead.backends.templates import template_of
+from qphead.diagnostics import device_cost
 
 PAPER = QuantumLayer(seed=0)
 
@@ -108,3 +111,28 @@ def test_rewritten_cnots_join_neighbours_and_give_the_same_state(width, seed):
         assert abs(np.subtract(*(routed.find_bit(qubit).index for qubit in each.qubits))) == 1
     routed.append(PermutationGate(order), range(width))
     assert Statevector(routed).equiv(Statevector(circuit))
+
+
+def test_a_swap_written_with_czs_keeps_its_routing():
+    circuit = QuantumCircuit(3)
+    circuit.ry(Parameter("x"), 0)
+    circuit.ry(0.4, [1, 2])
+    circuit.cx(0, 1)
+    for control, target in ((0, 2), (2, 0), (0, 2)):
+        circuit.h(target)
+        circuit.cz(control, target)
+        circuit.h(target)
+    circuit.ry(0.7, range(3))
+    layer, x = QuantumLayer.from_circuit(circuit, circuit.parameters, seed=0), features(2, 1)
+    found = layer.with_backend("fake_fez", shots=10**5)(x)
+    torch.testing.assert_close(found, layer(x), atol=0.03, rtol=0)
+
+
+def test_a_circuit_that_was_transpiled_for_the_device_runs_on_it():
+    encoding = zz_feature_map(4)
+    circuit = transpile(encoding.compose(real_amplitudes(4)), FakeFez(), seed_transpiler=0)
+    layer, x = QuantumLayer.from_circuit(circuit, encoding.parameters, seed=0), features(2, 4)
+    found = layer.with_backend("fake_fez", shots=10**5)(x)
+    torch.testing.assert_close(found, layer(x), atol=0.04, rtol=0)
+    planned = plan(layer.with_backend("fake_fez"), x).two_qubit_gates_per_head
+    assert device_cost(layer).planned_two_qubit_gates == planned

@@ -76,7 +76,7 @@ def test_mitigation_and_the_noise_aware_model_on_fez(tmp_path):
     x = features(25, exact)
     result = collect(submit(exact.with_backend("fake_fez", shots=20_000), x, out=tmp_path))
     assert rmse(result.values, exact(x)) < 0.012 < 0.02 < rmse(result.raw, exact(x))
-    assert 0.9 < rmse(result.values, exact(x)) / result.errors.mean() < 1.4
+    assert 0.8 < rmse(result.values, exact(x)) / result.errors.mean() < 1.1
     slope = (result.raw * exact(x)).sum() / exact(x).square().sum()
     assert plan(exact.with_backend("fake_fez"), x).signal == pytest.approx(slope.item(), abs=0.02)
     model = exact.with_backend(NoiseAwareBackend("fake_fez", shots=None))

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import Gate, Parameter, ParameterVector
+from qiskit.circuit import Gate, Parameter
 from qiskit.circuit import library as gates
 from qiskit.quantum_info import (
     SparsePauliOp,
@@ -20,35 +20,8 @@ from torch.testing import assert_close
 from qphead import QuantumLayer
 from qphead.backends.exact import Simulator, binding, evolution, linear, simulator, tracing
 from qphead.backends.exact.compiler import compile_plan
+from tests.random_circuits import STANDARD, W, X, random_angle, random_circuit
 from tests.references import as_function, statevector_outputs, with_gradients
-
-STANDARD = {
-    name: gate
-    for name, gate in gates.get_standard_gate_name_mapping().items()
-    if isinstance(gate, Gate) and gate.num_qubits
-}
-X, W = ParameterVector("x", 3), ParameterVector("w", 4)
-
-
-def random_angle(rng):
-    a, b = (rng.choice([*X, *W, *W]) for _ in range(2))
-    return [a, a, a, float(rng.normal()), 0.5 - 2 * a + b, (3 - a) * (b + 1), a.sin()][
-        rng.integers(7)
-    ]
-
-
-def random_circuit(rng, num_qubits, length):
-    circuit = QuantumCircuit(num_qubits)
-    fitting = [gate for gate in STANDARD.values() if gate.num_qubits <= min(num_qubits, 3)]
-    for _ in range(length):
-        gate = fitting[rng.integers(len(fitting))]
-        if rng.random() < 0.1:
-            size = rng.integers(1, num_qubits + 1)
-            gate = gates.UnitaryGate(random_unitary(2 ** min(size, 5), seed=rng))
-        elif gate.params:
-            gate = gate.base_class(*(random_angle(rng) for _ in gate.params))
-        circuit.append(gate, rng.permutation(num_qubits)[: gate.num_qubits].tolist())
-    return circuit
 
 
 def layer_of(circuit, **options):
@@ -321,6 +294,7 @@ def endless():
 )
 def test_what_is_not_unitary_is_refused_by_name(add, message):
     circuit = QuantumCircuit(1, 1)
+    circuit.h(0)
     add(circuit)
     circuit.h(0)
     with pytest.raises(ValueError, match=message):

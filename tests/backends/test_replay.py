@@ -35,6 +35,7 @@ def test_checkpointing_changes_no_gradient(backend, reentrant):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_next_layer_gets_its_gradient_for_the_samples_that_it_saw(compiled):
+    torch.compiler.reset()
     layer, readout = model_on("exact", seed=None)[1], nn.Parameter(torch.ones(3, 2))
     layer = torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer
     outputs = checkpoint(lambda x: layer(x) * readout, torch.randn(3, 2), use_reentrant=False)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -104,7 +105,8 @@ def test_a_real_device_needs_a_yes(run, tmp_path, monkeypatch):
         with pytest.raises(BudgetError):
             qphead(*command, *more, "--out", tmp_path / "a", typed=typed)
     assert not service.jobs
-    assert "QPU seconds" in qphead(*command, "--out", tmp_path / "a", typed="y\n").stderr
+    prompt = qphead(*command, "--out", tmp_path / "a", typed="y\n").stderr
+    assert re.search(r"\d+ QPU seconds.*signal.* is 0\.\d\d\. Send it", prompt)
     assert not as_json(*command, "--out", tmp_path / "a")["simulated"]
     assert len(service.jobs) == 1
     assert as_json(*command, "--out", tmp_path / "b", "--yes")["qpu_seconds"] == 1

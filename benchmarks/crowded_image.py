@@ -10,11 +10,11 @@ import time
 import numpy as np
 
 from qphead.experiments import configure
-from qphead.experiments.trained import build_backbone
+from qphead.experiments.runs.model import build_backbone
 from sgg_backbone import SceneGraph, Scenes
-from sgg_backbone.inference import predict_logits
-from sgg_backbone.scoring import scorings
-from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.data.statistics import TrainingStatistics
+from sgg_backbone.inference.logits import predict_logits
+from sgg_backbone.inference.scores import scorings
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from qphead.cli.output import print_table
 from sgg_backbone import Evaluator, Prediction, SceneGraph
-from sgg_backbone.files import read_json
+from sgg_backbone.io.files import read_json
 from sgg_backbone.metrics import PROTOCOLS
 
 Case = tuple[dict[str, Any], dict[str, Any]]

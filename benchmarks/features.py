@@ -18,7 +18,7 @@ from torch import Tensor
 from qphead.cli.output import print_table
 from sgg_backbone import Scenes, load_dataset
 from sgg_backbone.features import Vision
-from sgg_backbone.photos import read_photo
+from sgg_backbone.io.photos import read_photo
 
 BATCH = 8
 

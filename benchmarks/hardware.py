@@ -22,8 +22,8 @@ from torch import Tensor
 
 from qphead import QuantumLayer, backends, experiments
 from qphead.cli.output import print_table
-from qphead.experiments.annotated import quantum_head
 from qphead.experiments.hardware import Trial, report
+from qphead.experiments.inputs.pairs import quantum_head
 from sgg_backbone import load_dataset
 
 SHOTS = 20_000

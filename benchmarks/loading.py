@@ -22,8 +22,8 @@ def write_vg150(folder: Path, share: float) -> None:
     import h5py
     import numpy as np
 
-    from sgg_backbone.arrays import offsets_of
-    from sgg_backbone.data.vg150 import CORRUPT_IDS
+    from sgg_backbone.data.formats.vg150 import CORRUPT_IDS
+    from sgg_backbone.io.arrays import offsets_of
 
     images, boxes, relations = (round(share * n) for n in (IMAGES, BOXES, RELATIONS))
     random, even = np.random.default_rng(0), np.full(images, 1 / images)

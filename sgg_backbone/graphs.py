@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sgg_backbone.arrays import as_floats, as_integers, refuse
-from sgg_backbone.errors import DataError
+from sgg_backbone.io.arrays import as_floats, as_integers, refuse
+from sgg_backbone.io.errors import DataError
 
 MAX_BOXES = 512
 """The most boxes that one image may have: pairs, and so time and memory, grow as the square."""

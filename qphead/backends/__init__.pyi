@@ -1,15 +1,15 @@
 from .aer import AerBackend
 from .base import Backend, Runner
 from .device.backend import DeviceBackend
-from .device.budget import BudgetError
-from .device.errors import JobError
-from .device.jobs import JobResult, collect, status, submit
-from .device.planning import Plan, plan
-from .device.tracking import JobStatus
+from .device.cost import Plan, plan
+from .device.jobs.budget import BudgetError
+from .device.jobs.errors import JobError
+from .device.jobs.submission import JobResult, collect, status, submit
+from .device.jobs.tracker import JobStatus
 from .exact import ExactBackend
-from .exporting import export, trained_circuits
 from .noise_aware import NoiseAwareBackend
 from .registry import BackendLike, resolve_backend
+from .trained_circuits import export, trained_circuits
 
 __all__ = [
     "AerBackend",

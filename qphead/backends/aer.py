@@ -10,11 +10,11 @@ from qiskit.quantum_info import Pauli
 from qiskit_aer import AerSimulator
 
 from qphead.backends.base import Runner
-from qphead.backends.connector import CircuitBackend, CircuitRunner
-from qphead.backends.counts import Counts, Frequencies
-from qphead.backends.templates import Setting
+from qphead.backends.gate_level import Setting
+from qphead.backends.gate_level.counts import Counts, Frequencies
+from qphead.backends.qml.connector import CircuitBackend, CircuitRunner
 from qphead.circuits import HeadCircuit
-from qphead.circuits.qubits import LightCone
+from qphead.circuits.rewrite.qubits import LightCone
 
 # Aer keeps a copy of the circuit for each row of a call.
 _GATES_A_CALL = 200_000

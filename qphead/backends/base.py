@@ -9,7 +9,7 @@ from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor
 
 from qphead.arguments import whole_number
-from qphead.backends.network import AutogradNetwork, side_by_side
+from qphead.backends.qml.network import AutogradNetwork, side_by_side
 from qphead.circuits import HeadCircuit
 
 MAX_SHOTS = 10**9

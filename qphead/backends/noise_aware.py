@@ -12,8 +12,8 @@ from torch import Tensor
 from qphead.backends.base import Backend, Runner
 from qphead.backends.device.backend import DEFAULT_SHOTS, DeviceBackend
 from qphead.backends.device.dispatch import Dispatcher
-from qphead.backends.device.lookup import Device
-from qphead.backends.device.noise_models import check_calibrated
+from qphead.backends.device.executors.lookup import Device
+from qphead.backends.device.noise.noise_models import check_calibrated
 from qphead.backends.exact import ExactBackend
 from qphead.backends.replay import Replay, is_recomputing
 from qphead.circuits import HeadCircuit, Observables

@@ -4,7 +4,7 @@ from qphead.circuits.ansatze import ANSATZE, basic_entangler_layers, strongly_en
 from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, AngleEncoding, Encoding
 from qphead.circuits.head_circuit import HeadCircuit, ParametersLike
 from qphead.circuits.observables import MeasurementGroup, Observables, ObservablesLike
-from qphead.circuits.unitary import unitary_part
+from qphead.circuits.rewrite.unitary import unitary_part
 
 __all__ = [
     "ANSATZE",

@@ -13,9 +13,9 @@ from torch import Tensor
 from qphead.arguments import choice
 from qphead.circuits.ansatze import ANSATZE
 from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, Encoding
-from qphead.circuits.layouts import without_layout
 from qphead.circuits.observables import Observables, ObservablesLike
-from qphead.circuits.unitary import unitary_part
+from qphead.circuits.rewrite.layouts import without_layout
+from qphead.circuits.rewrite.unitary import unitary_part
 
 ParametersLike: TypeAlias = Parameter | Iterable[Parameter] | None
 

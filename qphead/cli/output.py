@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sgg_backbone.errors import printable
+from sgg_backbone.io.errors import printable
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 

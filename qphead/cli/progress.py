@@ -9,8 +9,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from qphead.cli.output import err
 
 if TYPE_CHECKING:
-    from qphead.experiments.history import History, Validation
-    from qphead.experiments.training import Observer
+    from qphead.experiments.fit.loop import Observer
+    from qphead.experiments.runs.history import History, Validation
 
 
 def describe(validation: "Validation") -> str:

@@ -1,6 +1,6 @@
 from .ansatz import AnsatzDiagnosis, diagnose_circuit
-from .compiled import DeviceCost, device_cost
-from .cost import (
+from .circuit_files import read_circuits
+from .measures.cost import (
     GateCounts,
     ParameterCounts,
     Profile,
@@ -8,11 +8,22 @@ from .cost import (
     parameter_counts,
     profile_forward,
 )
-from .entanglement import Entropy, MeyerWallach, entanglement_entropy, meyer_wallach, page_entropy
-from .fidelity import Divergence, Expressibility, expressibility
-from .files import read_circuits
-from .fisher import FisherInformation, fisher_information
-from .gradients import GradientVariance, InertParameters, gradient_variance, inert_parameters
+from .measures.device_cost import DeviceCost, device_cost
+from .measures.entanglement import (
+    Entropy,
+    MeyerWallach,
+    entanglement_entropy,
+    meyer_wallach,
+    page_entropy,
+)
+from .measures.fidelity import Divergence, Expressibility, expressibility
+from .measures.fisher import FisherInformation, fisher_information
+from .measures.gradients import (
+    GradientVariance,
+    InertParameters,
+    gradient_variance,
+    inert_parameters,
+)
 from .plots import (
     plot_fidelities,
     plot_fisher_spectrum,
@@ -20,7 +31,7 @@ from .plots import (
     plot_heads,
     plot_sweep,
 )
-from .rewriting import with_free_angles, without_idle_qubits
+from .standard_gates import with_free_angles, without_idle_qubits
 from .sweeps import Sweep, sweep
 from .trained import LayerDiagnosis, diagnose_layer
 

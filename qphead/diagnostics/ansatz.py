@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from qiskit import QuantumCircuit
 
 from qphead.circuits import HeadCircuit
-from qphead.diagnostics.entanglement import checked_subsystem
-from qphead.diagnostics.fidelity import bin_count
-from qphead.diagnostics.fisher import FisherInformation, fisher_information
-from qphead.diagnostics.gradients import (
+from qphead.diagnostics.measures.entanglement import checked_subsystem
+from qphead.diagnostics.measures.fidelity import bin_count
+from qphead.diagnostics.measures.fisher import FisherInformation, fisher_information
+from qphead.diagnostics.measures.gradients import (
     GradientVariance,
     InertParameters,
     gradient_variance,
     inert_parameters,
 )
-from qphead.diagnostics.sampling import Ensemble, sample_count
+from qphead.diagnostics.random_states import Ensemble, sample_count
 from qphead.diagnostics.states import StateFigures, measure_pairs
 
 # A gradient costs about three states, and this many give the mean variance to a few percent.

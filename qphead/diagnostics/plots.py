@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from qphead.arguments import choice
-from qphead.diagnostics.fidelity import Expressibility
-from qphead.diagnostics.fisher import FisherInformation
-from qphead.diagnostics.gradients import GradientVariance
+from qphead.diagnostics.measures.fidelity import Expressibility
+from qphead.diagnostics.measures.fisher import FisherInformation
+from qphead.diagnostics.measures.gradients import GradientVariance
 from qphead.diagnostics.states import FIGURES
 from qphead.diagnostics.sweeps import Sweep
 from qphead.diagnostics.trained import LayerDiagnosis

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qphead.diagnostics.entanglement import (
+from qphead.diagnostics.measures.entanglement import (
     Entropy,
     MeyerWallach,
     entropies,
@@ -15,7 +15,7 @@ from qphead.diagnostics.entanglement import (
     summarise_entropies,
     summarise_impurities,
 )
-from qphead.diagnostics.fidelity import Expressibility, fidelities, summarise_fidelities
+from qphead.diagnostics.measures.fidelity import Expressibility, fidelities, summarise_fidelities
 from qphead.diagnostics.results import Result
 
 # Each figure's label, and its attribute in `StateFigures`.

@@ -10,8 +10,8 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from qphead.diagnostics.ansatz import AnsatzDiagnosis, diagnose_circuit
+from qphead.diagnostics.random_states import simulable
 from qphead.diagnostics.results import Estimate, Result, Table
-from qphead.diagnostics.sampling import simulable
 
 # Variances under this are rounding errors of a gradient that is zero.
 _NO_VARIANCE = 1e-24

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from qphead.arguments import whole_number
-from qphead.backends.layers import check_layer
-from qphead.diagnostics.entanglement import checked_subsystem
-from qphead.diagnostics.fidelity import bin_count
+from qphead.backends.protocols import check_layer
+from qphead.diagnostics.measures.entanglement import checked_subsystem
+from qphead.diagnostics.measures.fidelity import bin_count
+from qphead.diagnostics.random_states import CPU, chunk_rows, finite, head_simulator
 from qphead.diagnostics.results import Result, Table
-from qphead.diagnostics.sampling import CPU, chunk_rows, finite, head_simulator
 from qphead.diagnostics.states import FIGURES, StateFigures, measure_pairs
 from qphead.layer import QuantumLayer
 

@@ -1,13 +1,13 @@
-from .config import Config, configure
+from .config.presets import PRESETS
+from .config.run import Config, configure
 from .demonstration import demo
 from .evaluation import evaluate
-from .observing import store_features
-from .predicting import predict_files
-from .presets import PRESETS
-from .run_folder import RunFolder
+from .fit.loop import train
+from .inputs.splits import store_features
+from .predictions import predict_files
+from .runs.model import TrainedModel, load
+from .runs.run_folder import RunFolder
 from .studies import StudyReport, study
-from .trained import TrainedModel, load
-from .training import train
 
 __all__ = [
     "PRESETS",

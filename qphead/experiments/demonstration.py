@@ -5,13 +5,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from qphead.experiments.config import configure
+from qphead.experiments.config.run import configure
 from qphead.experiments.evaluation import evaluate
-from qphead.experiments.trained import load
-from qphead.experiments.training import Observer, train
+from qphead.experiments.fit.loop import Observer, train
+from qphead.experiments.runs.model import load
 from sgg_backbone.data import synthetic_dataset
-from sgg_backbone.drawing import draw_scene_graph
-from sgg_backbone.files import atomic_write
+from sgg_backbone.drawing.picture import draw_scene_graph
+from sgg_backbone.io.files import atomic_write
 
 _SETTINGS = {"training.epochs": 30, "training.validations": 3}
 

@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from sgg_backbone import distributed
+from sgg_backbone.nn import distributed
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from qphead.experiments.fingerprints import fingerprint, same_everywhere
-from qphead.experiments.observing import Observation, as_dataset
-from qphead.experiments.trained import TrainedModel, load
-from sgg_backbone import distributed
+from qphead.experiments.inputs.splits import Observation, as_dataset
+from qphead.experiments.runs.fingerprints import fingerprint, same_everywhere
+from qphead.experiments.runs.model import TrainedModel, load
 from sgg_backbone.data import Dataset, Scenes
-from sgg_backbone.errors import located
-from sgg_backbone.inference import device_of
-from sgg_backbone.precision import Precision, autocast
-from sgg_backbone.scoring import measure
-from sgg_backbone.sharing import measure_together
+from sgg_backbone.inference.evaluate import measure_together
+from sgg_backbone.inference.logits import device_of
+from sgg_backbone.inference.scores import measure
+from sgg_backbone.io.errors import located
+from sgg_backbone.nn import distributed
+from sgg_backbone.nn.precision import Precision, autocast
 from sgg_backbone.triplets.lists import read_triplets
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from qphead.diagnostics.results import Table
-from sgg_backbone.files import atomic_write
+from sgg_backbone.io.files import atomic_write
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sgg_backbone.arrays import refuse
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import Vocabulary
-from sgg_backbone.errors import DataError, located
+from sgg_backbone.io.arrays import refuse
+from sgg_backbone.io.errors import DataError, located
 
 SPLITS = ("train", "val", "test")
 VALIDATION_SHARE = 0.1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.recognition import KnownImages
+from sgg_backbone.data.images.recognition import KnownImages
 from sgg_backbone.data.scenes import Scenes
 
 if TYPE_CHECKING:

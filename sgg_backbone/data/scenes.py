@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sgg_backbone.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.data.stored import Rows, StoredRows, take
-from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import MAX_BOXES, SceneGraph, check_annotations, check_boxes
-from sgg_backbone.photos import photo_size
+from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, ranges, refuse
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.photos import photo_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +29,7 @@ class Scenes:
             is unknown, and becomes the extent of the image's boxes.
         names: One for each image.
         photos: Where each image's photo should be, or ``None`` for data without photos.
-            `sgg_backbone.data.alignment.align_photos` tells how the boxes lie on them.
+            `sgg_backbone.data.images.alignment.align_photos` tells how the boxes lie on them.
         features: ``[B, D]``, or ``None``. A memory map stays on disk, through `select` too.
         maps: ``[I, rows, columns, C]`` coarse feature maps that cover ``sizes``, or ``None``.
             Union boxes' features are pooled from them.

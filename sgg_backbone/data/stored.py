@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sgg_backbone.arrays import refuse
+from sgg_backbone.io.arrays import refuse
 
 _VALUES_AT_ONCE = 2**22
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sgg_backbone.errors import DataError
+from sgg_backbone.io.errors import DataError
 
 BACKGROUND = "__background__"
 

@@ -11,15 +11,15 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
-from sgg_backbone.arrays import as_floats, refuse
 from sgg_backbone.data import Scenes
-from sgg_backbone.data.alignment import with_photo_sizes
-from sgg_backbone.data.records import Box, Category, Id, Name, category_names, validated
+from sgg_backbone.data.formats.records import Box, Category, Id, Name, category_names, validated
+from sgg_backbone.data.images.alignment import with_photo_sizes
 from sgg_backbone.data.vocabulary import name_key
-from sgg_backbone.errors import DataError, listing, located
 from sgg_backbone.features.detectors import Detections
-from sgg_backbone.files import read_json
 from sgg_backbone.graphs import check_boxes
+from sgg_backbone.io.arrays import as_floats, refuse
+from sgg_backbone.io.errors import DataError, listing, located
+from sgg_backbone.io.files import read_json
 
 ANY_PHOTO = ""
 """The key of a file's boxes where it does not name their photo."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sgg_backbone.features import networks
 from sgg_backbone.features.networks import NetworkName
-from sgg_backbone.photos import Photo, scaled
+from sgg_backbone.io.photos import Photo, scaled
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 MAX_CANDIDATES = 100

@@ -13,12 +13,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sgg_backbone.errors import DataError
+from sgg_backbone.data.box_means import pool_boxes
 from sgg_backbone.features import networks
 from sgg_backbone.features.networks import NetworkName, Normalisation
-from sgg_backbone.features.pooling import pool_boxes
-from sgg_backbone.files import read_json
-from sgg_backbone.photos import Photo, scaled
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.files import read_json
+from sgg_backbone.io.photos import Photo, scaled
 
 DEFAULT_EXTRACTOR = "dinov2"
 GRID = 8

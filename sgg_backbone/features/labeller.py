@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sgg_backbone.data import Scenes, Vocabulary
-from sgg_backbone.errors import DataError
 from sgg_backbone.features.class_names import labels_named
-from sgg_backbone.features.matching import Detected, label_with_nms
+from sgg_backbone.features.matches import Detected, label_with_nms
+from sgg_backbone.io.errors import DataError
 from sgg_backbone.models import geometry
-from sgg_backbone.training import seeded
+from sgg_backbone.training.trainer import seeded
 
 MIN_LABEL_SCORE = 0.02
 

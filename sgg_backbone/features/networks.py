@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgg_backbone.errors import DataError, vision_extra
-from sgg_backbone.photos import Photo
+from sgg_backbone.io.errors import DataError, vision_extra
+from sgg_backbone.io.photos import Photo
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 SIDES = range(64, 2049)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sgg_backbone.data import Scenes, Vocabulary
-from sgg_backbone.features import matching
+from sgg_backbone.features import matches as matching
 from sgg_backbone.features.labeller import Labeller
-from sgg_backbone.features.matching import Detected
+from sgg_backbone.features.matches import Detected
 from sgg_backbone.features.vision import Vision
-from sgg_backbone.training import seeded
+from sgg_backbone.training.trainer import seeded
 
 
 class Observation(NamedTuple):

@@ -18,10 +18,10 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import track
 
-from sgg_backbone.cache import cache_folder, content_digest
-from sgg_backbone.errors import DataError
 from sgg_backbone.features.networks import NetworkName
-from sgg_backbone.files import read_json, write_json, writing
+from sgg_backbone.io.cache import cache_folder, content_digest
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.files import read_json, write_json, writing
 
 FORMAT_VERSION = 1
 

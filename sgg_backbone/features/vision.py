@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from sgg_backbone.data import Scenes
-from sgg_backbone.data.alignment import with_photo_sizes
+from sgg_backbone.data.images.alignment import with_photo_sizes
 from sgg_backbone.data.stored import StoredRows
-from sgg_backbone.errors import DataError
 from sgg_backbone.features import detectors, extractors
 from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR, Detections, Detector, as_detections
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, Extractor, same_signature
 from sgg_backbone.features.networks import IMAGENET, NetworkName
 from sgg_backbone.features.store import Layout, Pieces, Store
-from sgg_backbone.photos import Photo, check_photos, read_photo
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.photos import Photo, check_photos, read_photo
 
 # Stored runs and stores of these networks may have ImageNet's normalisation in place of the
 # network's own. Such a run, which its signature tells, keeps it, and no other run gets its stores.

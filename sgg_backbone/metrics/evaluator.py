@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sgg_backbone.arrays import as_integers, refuse
-from sgg_backbone.errors import DataError
 from sgg_backbone.graphs import Prediction, SceneGraph
-from sgg_backbone.metrics.matching import annotated_pair_ranks, standard_ranks
+from sgg_backbone.io.arrays import as_integers, refuse
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.metrics.ranks import annotated_pair_ranks, standard_ranks
 from sgg_backbone.metrics.tallies import ALL, PREDICATES, ZERO_SHOT, metrics_of, recalls_of
 
 PROTOCOLS = ("standard", "annotated-pairs")

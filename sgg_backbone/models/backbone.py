@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sgg_backbone.batching import Batch
 from sgg_backbone.data import Scenes
-from sgg_backbone.errors import DataError
-from sgg_backbone.losses import cross_entropy
+from sgg_backbone.data.batches import Batch
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.nn.losses import cross_entropy
 from sgg_backbone.triplets.calibration import TripletCalibration
 
 
@@ -81,7 +81,7 @@ class Backbone(nn.Module, ABC):
         """Return the model's own terms, given the outputs ``(branches, targets, classes)``.
 
         ``context`` is None where the head alone is trained. A mean must be weighted by
-        `sgg_backbone.distributed.weight_of`, as `cross_entropy` is.
+        `sgg_backbone.nn.distributed.weight_of`, as `cross_entropy` is.
         """
         return 0.0
 

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import Tensor, nn
 
-from sgg_backbone.batching import Batch
 from sgg_backbone.data import Scenes
+from sgg_backbone.data.batches import Batch
 from sgg_backbone.models.backbone import Backbone
 
 

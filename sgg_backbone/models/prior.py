@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sgg_backbone.losses import cross_entropy
+from sgg_backbone.nn.losses import cross_entropy
 
 
 class PredicatePrior(nn.Module):

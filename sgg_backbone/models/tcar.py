@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sgg_backbone.batching import Batch
-from sgg_backbone.losses import cross_entropy
+from sgg_backbone.data.batches import Batch
 from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.fusion import Fusion, fuse
 from sgg_backbone.models.transformer import Transformer
+from sgg_backbone.nn.losses import cross_entropy
 from sgg_backbone.triplets.calibration import TripletCalibration
 
 Spatial = Literal["none", "paper", "extended"]

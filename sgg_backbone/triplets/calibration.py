@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from sgg_backbone.distributed import weight_of
-from sgg_backbone.losses import cross_entropy
+from sgg_backbone.nn.distributed import weight_of
+from sgg_backbone.nn.losses import cross_entropy
 from sgg_backbone.triplets.table import PairRows, TripletTable
 from sgg_backbone.triplets.transfer import KnowledgeTransfer
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.data.vocabulary import index_of, name_key
-from sgg_backbone.errors import DataError, located
-from sgg_backbone.files import open_text
+from sgg_backbone.io.errors import DataError, located
+from sgg_backbone.io.files import open_text
 
 _ROLES = ("subject", "predicate", "object")
 _SEPARATORS = ",;\t"

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sgg_backbone.arrays import as_integers, refuse
-from sgg_backbone.errors import DataError
+from sgg_backbone.io.arrays import as_integers, refuse
+from sgg_backbone.io.errors import DataError
 
 
 def checked_counts(counts: Any, num_classes: int, num_predicates: int) -> np.ndarray:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sgg_backbone.data.vocabulary import name_key
-from sgg_backbone.errors import DataError
 from sgg_backbone.features.networks import NetworkName, from_transformers, loading
-from sgg_backbone.files import open_text
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.files import open_text
 
 _SENTENCES_AT_ONCE = 256
 # CLIP's limit, and far more than a caption has.

@@ -19,10 +19,10 @@ from qiskit.transpiler import CouplingMap
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qphead import QuantumLayer, backends
-from qphead.backends.device.jobs import dispatcher_of
-from qphead.backends.device.verification import check_compiled
-from qphead.backends.layers import layer_rows
-from qphead.backends.templates import template_of
+from qphead.backends.device.compile.verification import check_compiled
+from qphead.backends.device.jobs.submission import dispatcher_of
+from qphead.backends.gate_level import template_of
+from qphead.backends.protocols import layer_rows
 from tests.random_circuits import W, X, random_circuit
 
 SEEDS = range(int(os.environ.get("QPHEAD_CONFORMANCE_CASES", 12)))

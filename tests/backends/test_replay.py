@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from qphead import QuantumLayer
-from qphead.backends.connector import CircuitNetwork
+from qphead.backends.qml.connector import CircuitNetwork
 
 
 def model_on(backend, seed=0):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from qiskit.circuit.library import n_local
 from qiskit.quantum_info import Pauli, Statevector
 
-from qphead.circuits.qubits import light_cones
+from qphead.circuits.rewrite.qubits import light_cones
 from tests.random_circuits import random_circuit
 
 

@@ -16,7 +16,7 @@ from qiskit.quantum_info import (
 from qiskit.synthesis import SuzukiTrotter
 
 from qphead import QuantumLayer, backends, diagnostics
-from qphead.circuits.definitions import expanded
+from qphead.circuits.rewrite.definitions import expanded
 from tests.references import statevector_outputs
 
 T = Parameter("t")

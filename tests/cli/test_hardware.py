@@ -9,13 +9,14 @@ from typer.testing import CliRunner
 
 from qphead import load
 from qphead.backends import BudgetError, ExactBackend, collect
-from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.jobs.folder import JobFolder
 from qphead.cli import app
-from qphead.experiments import configure, observing, train
-from qphead.experiments.annotated import draw_pairs
+from qphead.experiments import configure, train
 from qphead.experiments.hardware import Trial, report
+from qphead.experiments.inputs import splits as observing
+from qphead.experiments.inputs.pairs import draw_pairs
 from sgg_backbone import synthetic_dataset
-from sgg_backbone.inference import predict_logits
+from sgg_backbone.inference.logits import predict_logits
 from tests.backends.device.stand_in import NAME, StandIn
 
 DATASET = synthetic_dataset(60)

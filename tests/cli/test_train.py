@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from qphead.cli import app, main
 from sgg_backbone import synthetic_dataset
-from sgg_backbone.training import Trainer
+from sgg_backbone.training.trainer import Trainer
 
 SMALL = ["--epochs", 2, "--set", "training.validations=2", "--set", "model.state_features=8"]
 
@@ -73,7 +73,7 @@ def test_ctrl_c_under_torchrun_does_not_advise_a_command_that_would_be_refused(
     data, tmp_path, monkeypatch
 ):
     def interrupt(*_):
-        monkeypatch.setattr("sgg_backbone.distributed.launched", lambda: True)
+        monkeypatch.setattr("sgg_backbone.nn.distributed.launched", lambda: True)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Trainer, "train_until", interrupt)

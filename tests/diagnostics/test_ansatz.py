@@ -12,7 +12,8 @@ from qiskit.circuit.library import efficient_su2
 
 from qphead import diagnostics
 from qphead.circuits import strongly_entangling_layers as sel
-from qphead.diagnostics import diagnose_circuit, sampling
+from qphead.diagnostics import diagnose_circuit
+from qphead.diagnostics import random_states as sampling
 from tests.diagnostics.circuits import ghz, sim_circuit, tangled
 
 FUNCTIONS = [

@@ -11,7 +11,7 @@ from scipy import stats
 
 from qphead.circuits import strongly_entangling_layers as sel
 from qphead.diagnostics import expressibility
-from qphead.diagnostics.fidelity import summarise_fidelities
+from qphead.diagnostics.measures.fidelity import summarise_fidelities
 from tests.diagnostics.circuits import draws, sim_circuit, statevectors, tangled
 
 

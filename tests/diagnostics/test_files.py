@@ -9,8 +9,9 @@ from qiskit import QuantumCircuit, qasm2, qasm3, qpy
 from qiskit.quantum_info import Operator, random_unitary
 
 from qphead.circuits import strongly_entangling_layers as sel
-from qphead.circuits.qpy_files import OLDEST_QPY
-from qphead.diagnostics import expressibility, files, read_circuits
+from qphead.circuits.io.qpy_files import OLDEST_QPY
+from qphead.diagnostics import circuit_files as files
+from qphead.diagnostics import expressibility, read_circuits
 
 CIRCUIT = sel(2, 1)
 CIRCUIT.sx(0)

@@ -6,7 +6,8 @@ import torch
 from qiskit.quantum_info import entropy, partial_trace, state_fidelity
 
 from qphead import QPHead, QuantumLayer
-from qphead.diagnostics import diagnose_layer, expressibility, sampling
+from qphead.diagnostics import diagnose_layer, expressibility
+from qphead.diagnostics import random_states as sampling
 from tests.diagnostics.circuits import statevectors
 
 

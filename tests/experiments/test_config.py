@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qphead.experiments import PRESETS, Config, configure
-from qphead.experiments.config import SCHEMA
-from qphead.experiments.settings import flatten
-from qphead.experiments.trained import build_backbone
-from sgg_backbone.statistics import TrainingStatistics
+from qphead.experiments.config.run import SCHEMA
+from qphead.experiments.config.schema import flatten
+from qphead.experiments.runs.model import build_backbone
+from sgg_backbone.data.statistics import TrainingStatistics
 
 VG150 = TrainingStatistics(1, 150, 50, 1024, [[1, 1, 1, 1]])
 

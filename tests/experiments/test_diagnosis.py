@@ -11,9 +11,9 @@ from qiskit.circuit import Parameter
 
 from qphead.diagnostics import diagnose_layer
 from qphead.experiments import RunFolder, load
-from qphead.experiments.annotated import draw_pairs
 from qphead.experiments.diagnosis import diagnose
 from qphead.experiments.evaluation import split_for
+from qphead.experiments.inputs.pairs import draw_pairs
 
 MARKUP = "<img src=x onerror=alert(1)> $x^{ & [red]"
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from qphead.experiments import configure, load, study, train
-from qphead.experiments.fingerprints import fingerprint
+from qphead.experiments.runs.fingerprints import fingerprint
 from tests.tiny_vision import painted_dataset, save_extractor
 
 QUICK = {"training.epochs": 1, "training.validations": 1, "head": "linear"}
@@ -19,7 +19,7 @@ def seeing(tmp_path_factory):
 
 @pytest.fixture
 def painted(tmp_path, monkeypatch):
-    monkeypatch.setattr("qphead.experiments.studies.exports.write_page", lambda *_: None)
+    monkeypatch.setattr("qphead.experiments.studies.reports.exports.write_page", lambda *_: None)
     return painted_dataset(tmp_path, 12)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from qphead.experiments.history import History, Validation
+from qphead.experiments.runs.history import History, Validation
 
 
 @pytest.mark.parametrize(("images", "step"), [(25, 3), (400, 2), (10_000, 1)])

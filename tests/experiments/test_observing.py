@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from qphead.cli import app
 from qphead.experiments import configure, evaluate, load, train
-from qphead.experiments.observing import completed
+from qphead.experiments.inputs.splits import completed
 from sgg_backbone import DataError, Vocabulary
 from sgg_backbone.data import write_coco
 

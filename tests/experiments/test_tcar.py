@@ -8,12 +8,13 @@ import torch
 from typer.testing import CliRunner
 
 from qphead.cli import app
-from qphead.experiments import RunFolder, calibration, configure, evaluate, load, train
-from qphead.experiments.history import History, Validation
-from qphead.experiments.trained import build_backbone
+from qphead.experiments import RunFolder, configure, evaluate, load, train
+from qphead.experiments.config import calibration
+from qphead.experiments.runs.history import History, Validation
+from qphead.experiments.runs.model import build_backbone
 from sgg_backbone import DataError
-from sgg_backbone.batching import Batcher
-from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.data.batches import Batcher
+from sgg_backbone.data.statistics import TrainingStatistics
 
 SMALL = {
     "model": {"name": "tcar", "width": 16, "inner_width": 16, "entity_layers": 1},
@@ -184,7 +185,7 @@ def test_a_zero_shot_list_loses_what_training_saw(tcar, dataset, tmp_path):
 
 
 def test_the_command_names_relational_nms(tcar, dataset, monkeypatch):
-    monkeypatch.setattr("qphead.experiments.observing.load_dataset", lambda path: dataset)
+    monkeypatch.setattr("qphead.experiments.inputs.splits.load_dataset", lambda path: dataset)
 
     def printed(*options):
         return CliRunner().invoke(app, ["evaluate", str(tcar), "data", *options]).stdout

@@ -8,7 +8,7 @@ import pytest
 
 import qphead
 from qphead.experiments import evaluate, predict_files
-from qphead.experiments.storage import read_tensors, write_tensors
+from qphead.experiments.runs.storage import read_tensors, write_tensors
 from sgg_backbone import DataError, Evaluator, Vocabulary
 
 FORMAT_1 = Path(__file__).with_name("format_1")

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from qphead.experiments import RunFolder, configure, evaluate, load, train, training
+from qphead.experiments import RunFolder, configure, evaluate, load, train
+from qphead.experiments.fit import loop as training
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.models import DivergedError
 
@@ -51,11 +52,11 @@ def test_resuming_is_bit_exact(run, dataset, config, tmp_path):
 def test_a_resumed_run_keeps_its_length_whatever_the_default_has_become(
     run, dataset, config, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("sgg_backbone.training.STEP_RANGE", (9, 9))
+    monkeypatch.setattr("sgg_backbone.training.trainer.STEP_RANGE", (9, 9))
     by_default = configure({"training.epochs": "none"}, base=config)
     with pytest.raises(KeyboardInterrupt):
         train(dataset, tmp_path, by_default, device="cpu", observer=stop_at(5))
-    monkeypatch.setattr("sgg_backbone.training.STEP_RANGE", (20, 20))
+    monkeypatch.setattr("sgg_backbone.training.trainer.STEP_RANGE", (20, 20))
     assert train(dataset, tmp_path, resume=True, device="cpu").finished
     assert RunFolder(tmp_path).weights_file.read_bytes() == RunFolder(run).weights_file.read_bytes()
 

@@ -11,8 +11,9 @@ from unittest.mock import patch
 
 from qphead.cli import app
 from qphead.experiments import configure, train
-from sgg_backbone import Evaluator, training
-from sgg_backbone.batching import Batch
+from sgg_backbone import Evaluator
+from sgg_backbone.data.batches import Batch
+from sgg_backbone.training import trainer as training
 
 COMMON = {
     "model.dropout": 0,

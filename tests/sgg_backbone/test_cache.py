@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from sgg_backbone import cache
-from sgg_backbone.cache import content_digest
+from sgg_backbone.io import cache
+from sgg_backbone.io.cache import content_digest
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from sgg_backbone import DataError
-from sgg_backbone.files import atomic_write, read_json, safe_name, staged_folder
+from sgg_backbone.io.files import atomic_write, read_json, safe_name, staged_folder
 
 
 def test_a_repeated_key_must_repeat_its_value(tmp_path):

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sgg_backbone import inference
-from sgg_backbone.batching import Batcher
-from sgg_backbone.frozen import HeadOnly, PairFeatures
-from sgg_backbone.training import Recipe, Trainer
+from sgg_backbone.data.batches import Batcher
+from sgg_backbone.inference import logits as inference
+from sgg_backbone.training.head_only import HeadOnly, PairFeatures
+from sgg_backbone.training.trainer import Recipe, Trainer
 from tests.sgg_backbone.random_scenes import PREDICATES, random_scenes, small_cfen
 
 SCENES = random_scenes([6, 0, 5, 1, 7, 4, 8, 6])

@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg_backbone import DataError, FrequencyTable, Scenes, inference
-from sgg_backbone.inference import head_inputs, predict_logits
+from sgg_backbone import DataError, FrequencyTable, Scenes
+from sgg_backbone.inference import logits as inference
+from sgg_backbone.inference.logits import head_inputs, predict_logits
 from tests.sgg_backbone.random_scenes import CLASSES, PREDICATES, random_scenes, small_cfen
 
 MODELS = {

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgg_backbone.losses import class_weights, dm_loss
+from sgg_backbone.nn.losses import class_weights, dm_loss
 
 
 def test_the_cap_is_among_real_predicates_and_background_has_its_own_weight():

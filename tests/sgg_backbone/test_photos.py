@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from sgg_backbone import DataError, photos
-from sgg_backbone.photos import check_photos, photo_size, read_photo
+from sgg_backbone import DataError
+from sgg_backbone.io import photos
+from sgg_backbone.io.photos import check_photos, photo_size, read_photo
 
 GREY = np.repeat(np.arange(0, 240, 5, dtype=np.uint8)[None], 32, axis=0)
 

@@ -1,7 +1,7 @@
 import pytest
 from torch.testing import assert_close
 
-from sgg_backbone.training import Recipe, Trainer
+from sgg_backbone.training.trainer import Recipe, Trainer
 from tests.sgg_backbone.random_scenes import PREDICATES, random_scenes, small_cfen
 
 SCENES = random_scenes([6, 5, 7, 4])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sgg_backbone import Evaluator, Prediction, SceneGraph, relational_nms
-from sgg_backbone.scoring import measure, predicate_scores
-from sgg_backbone.statistics import TrainingStatistics
+from sgg_backbone.data.statistics import TrainingStatistics
+from sgg_backbone.inference.scores import measure, predicate_scores
 
 
 def test_balance_reweights_real_predicates_and_keeps_background():

@@ -4,7 +4,7 @@ import torch
 
 from sgg_backbone import SceneGraph, Scenes
 from sgg_backbone.models import DivergedError
-from sgg_backbone.training import STEP_RANGE, Recipe, Trainer
+from sgg_backbone.training.trainer import STEP_RANGE, Recipe, Trainer
 from tests.sgg_backbone.random_scenes import PREDICATES, random_scenes, small_cfen
 
 SCENES = random_scenes([6, 0, 5, 1, 7, 4, 8, 6])

@@ -13,16 +13,16 @@ from qiskit_ibm_runtime import IBMBackend
 
 from qphead.arguments import whole_number
 from qphead.backends.base import Runner
-from qphead.backends.connector import CircuitBackend, CircuitRunner
-from qphead.backends.device.budget import Ledger, check_budget
+from qphead.backends.device.compile.placement import check_width
 from qphead.backends.device.dispatch import Dispatcher
-from qphead.backends.device.folder import JobFolder
-from qphead.backends.device.limits import MAX_EXECUTIONS
-from qphead.backends.device.lookup import Device, check_device, is_simulated
-from qphead.backends.device.noise_models import check_noise_model
-from qphead.backends.device.placement import check_width
-from qphead.backends.device.records import Request
-from qphead.backends.device.workload import LEAST_SIGNAL, weak_signal
+from qphead.backends.device.executors.lookup import Device, check_device, is_simulated
+from qphead.backends.device.jobs.budget import Ledger, check_budget
+from qphead.backends.device.jobs.folder import JobFolder
+from qphead.backends.device.jobs.limits import MAX_EXECUTIONS
+from qphead.backends.device.jobs.records import Request
+from qphead.backends.device.jobs.workload import LEAST_SIGNAL, weak_signal
+from qphead.backends.device.noise.noise_models import check_noise_model
+from qphead.backends.qml.connector import CircuitBackend, CircuitRunner
 from qphead.circuits import HeadCircuit
 
 DEFAULT_SHOTS = 1024

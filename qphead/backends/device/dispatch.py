@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qphead.backends.device.budget import Confirm, Permission
-from qphead.backends.device.chip import placed_operations
-from qphead.backends.device.executor import Executor
-from qphead.backends.device.folder import JobFolder
-from qphead.backends.device.limits import split
-from qphead.backends.device.lookup import connect, device_name, is_simulated
-from qphead.backends.device.noise_models import check_covered
-from qphead.backends.device.placement import Placement, place
-from qphead.backends.device.records import Job, Manifest, Request, Sampling
-from qphead.backends.device.tracking import Tracker
-from qphead.backends.device.verification import check_compiled
-from qphead.backends.device.workload import (
+from qphead.backends.device.compile.chip import placed_operations
+from qphead.backends.device.compile.placement import Placement, place
+from qphead.backends.device.compile.verification import check_compiled
+from qphead.backends.device.executors.base import Executor
+from qphead.backends.device.executors.lookup import connect, device_name, is_simulated
+from qphead.backends.device.jobs.budget import Confirm, Permission
+from qphead.backends.device.jobs.folder import JobFolder
+from qphead.backends.device.jobs.limits import split
+from qphead.backends.device.jobs.records import Job, Manifest, Request, Sampling
+from qphead.backends.device.jobs.tracker import Tracker
+from qphead.backends.device.jobs.workload import (
     LEAST_SIGNAL,
     Experiment,
     build_experiment,
     rescaling_obstacle,
 )
-from qphead.backends.templates import template_of
+from qphead.backends.device.noise.noise_models import check_covered
+from qphead.backends.gate_level import template_of
 from qphead.circuits import HeadCircuit
 
 if TYPE_CHECKING:

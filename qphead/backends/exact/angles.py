@@ -15,7 +15,7 @@ from scipy import sparse
 
 from qphead.backends.exact.linear import Linear, linear
 from qphead.backends.exact.operands import FUNCTIONS, INPUTS, ONE, WEIGHTS, Affine, Formula
-from qphead.backends.translation import as_sympy
+from qphead.circuits.rewrite.translation import as_sympy
 
 
 class Variable(NamedTuple):

@@ -15,7 +15,7 @@ from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
 
 from qphead.backends.exact.angles import Angle, Sources
 from qphead.backends.exact.linear import parity_signs
-from qphead.circuits.definitions import expanded, instructions
+from qphead.circuits.rewrite.definitions import expanded, instructions
 
 
 @dataclass(eq=False)

@@ -28,7 +28,7 @@ def inspect(
 ) -> None:
     """Count a data set's images, boxes and relations, and list its suspect records."""
     from sgg_backbone.data import inspect_dataset, load_dataset, plot_long_tail
-    from sgg_backbone.files import atomic_write
+    from sgg_backbone.io.files import atomic_write
 
     plot = plot and picture_file("--plot", plot)
     dataset = load_dataset(path)

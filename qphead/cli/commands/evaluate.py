@@ -46,7 +46,7 @@ def evaluate(
 ) -> None:
     """Score a run: recall, mean recall, F and zero-shot recall."""
     from qphead import experiments
-    from sgg_backbone import distributed
+    from sgg_backbone.nn import distributed
 
     model = experiments.load(
         run, step=step, device=device, bonus=bonus, features=features, detector=detector

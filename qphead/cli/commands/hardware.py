@@ -14,7 +14,7 @@ from qphead.arguments import picture_file
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 if TYPE_CHECKING:
-    from qphead.backends.device.budget import Confirm
+    from qphead.backends.device.jobs.budget import Confirm
     from qphead.experiments.hardware import Trial
 
 app = typer.Typer()
@@ -176,7 +176,7 @@ def export(
 ) -> None:
     """Write a run's trained circuits as OpenQASM 3 and QPY."""
     from qphead import backends, experiments
-    from qphead.experiments.annotated import quantum_head
+    from qphead.experiments.inputs.pairs import quantum_head
 
     head = quantum_head(experiments.load(run).head)
     files = list(map(str, backends.export(head.layer, folder)))
@@ -187,8 +187,8 @@ def export(
 
 
 def _confirmation(yes: bool, folder: Path, trial: "Trial | None" = None) -> "Confirm":
-    from qphead.backends.device.budget import OVERRUN
-    from qphead.backends.device.folder import JobFolder
+    from qphead.backends.device.jobs.budget import OVERRUN
+    from qphead.backends.device.jobs.folder import JobFolder
 
     def confirm(seconds: float) -> bool:
         cost = f"This takes about {seconds:.0f} QPU seconds (at most {OVERRUN * seconds:.0f})."

@@ -63,7 +63,7 @@ def predict(
 
 
 def _heading(graph: dict[str, Any]) -> str:
-    from sgg_backbone.errors import printable
+    from sgg_backbone.io.errors import printable
 
     source = printable(graph["source"])
     return f"{source}: objects {len(graph['objects'])}, relations {len(graph['relations'])}"

@@ -91,7 +91,8 @@ def train(
 ) -> None:
     """Train a scene-graph model, and select a checkpoint on validation."""
     from qphead import experiments
-    from sgg_backbone import distributed, load_dataset
+    from sgg_backbone import load_dataset
+    from sgg_backbone.nn import distributed
 
     options = {
         "model": model,

@@ -11,7 +11,7 @@ from qiskit import QuantumCircuit
 from qphead.diagnostics import plots
 from qphead.diagnostics.ansatz import AnsatzDiagnosis
 from qphead.diagnostics.results import printable
-from qphead.diagnostics.rewriting import in_standard_gates
+from qphead.diagnostics.standard_gates import in_standard_gates
 from qphead.diagnostics.states import FIGURES
 from qphead.diagnostics.sweeps import Sweep
 from qphead.diagnostics.trained import LayerDiagnosis

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from qphead.diagnostics.trained import MIN_ROWS, LayerDiagnosis, diagnose_layer
-from qphead.experiments.annotated import draw_pairs, quantum_head
-from qphead.experiments.run_folder import RunFolder
-from qphead.experiments.trained import TrainedModel, load
+from qphead.experiments.inputs.pairs import draw_pairs, quantum_head
+from qphead.experiments.runs.model import TrainedModel, load
+from qphead.experiments.runs.run_folder import RunFolder
 from sgg_backbone.data import Scenes
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import torch
 from qiskit.providers import BackendV2
 
-from qphead.diagnostics.compiled import DeviceCost, device_cost
-from qphead.diagnostics.cost import (
+from qphead.diagnostics.measures.cost import (
     GateCounts,
     ParameterCounts,
     Profile,
     gate_counts,
     profile_forward,
 )
+from qphead.diagnostics.measures.device_cost import DeviceCost, device_cost
 from qphead.diagnostics.results import Result
-from qphead.diagnostics.rewriting import without_idle_qubits
+from qphead.diagnostics.standard_gates import without_idle_qubits
 from qphead.experiments.diagnosis.subjects import Subject
 from qphead.layer import QuantumLayer
 

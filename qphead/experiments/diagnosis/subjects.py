@@ -10,17 +10,21 @@ import numpy as np
 import torch
 from qiskit import QuantumCircuit
 
-from qphead.diagnostics.cost import ParameterCounts, parameter_counts
-from qphead.diagnostics.files import read_circuits
+from qphead.diagnostics.circuit_files import read_circuits
+from qphead.diagnostics.measures.cost import ParameterCounts, parameter_counts
+from qphead.diagnostics.random_states import simulable
 from qphead.diagnostics.results import printable
-from qphead.diagnostics.rewriting import in_standard_gates, with_free_angles, without_idle_qubits
-from qphead.diagnostics.sampling import simulable
-from qphead.experiments.annotated import quantum_head
-from qphead.experiments.config import configure
-from qphead.experiments.trained import TrainedModel, build_backbone, load
+from qphead.diagnostics.standard_gates import (
+    in_standard_gates,
+    with_free_angles,
+    without_idle_qubits,
+)
+from qphead.experiments.config.run import configure
+from qphead.experiments.inputs.pairs import quantum_head
+from qphead.experiments.runs.model import TrainedModel, build_backbone, load
 from qphead.layer import QuantumLayer
-from sgg_backbone.statistics import TrainingStatistics
-from sgg_backbone.training import seeded
+from sgg_backbone.data.statistics import TrainingStatistics
+from sgg_backbone.training.trainer import seeded
 
 _MAX_AMPLITUDE_QUBITS = 16
 # A preset's parameters are counted as QPredSGG counts them: for VG150, with 1024 features a box.

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.stats import binomtest, entropy
 
 from qphead.backends import JobResult
-from qphead.backends.device.folder import JobFolder, packed
-from sgg_backbone.files import read_json
+from qphead.backends.device.jobs.folder import JobFolder, packed
+from sgg_backbone.io.files import read_json
 
 _STEM = "job-pairs"
 _LABELS = ("split", "predicates", "quantum_parameters")

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from qphead import backends
 from qphead.arguments import whole_number
-from qphead.backends.device.budget import Confirm
-from qphead.experiments.annotated import draw_pairs, quantum_head
+from qphead.backends.device.jobs.budget import Confirm
 from qphead.experiments.evaluation import split_for
 from qphead.experiments.hardware.scoring import AnswerKey
-from qphead.experiments.trained import TrainedModel, load
+from qphead.experiments.inputs.pairs import draw_pairs, quantum_head
+from qphead.experiments.runs.model import TrainedModel, load
 from sgg_backbone.data import Dataset
 
 

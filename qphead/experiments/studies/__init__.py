@@ -1,7 +1,7 @@
 """Many configurations and seeds, and one report."""
 
-from qphead.experiments.studies.report import StudyReport
-from qphead.experiments.studies.running import study
+from qphead.experiments.studies.main import study
+from qphead.experiments.studies.reports.report import StudyReport
 from qphead.experiments.studies.spec import BUILT_IN
 
 __all__ = ["BUILT_IN", "StudyReport", "study"]

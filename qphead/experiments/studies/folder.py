@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from qphead.experiments.config import Config
-from qphead.experiments.run_folder import RunFolder
-from qphead.experiments.storage import read_parsed, require_version, sole_writer
+from qphead.experiments.config.run import Config
+from qphead.experiments.runs.run_folder import RunFolder
+from qphead.experiments.runs.storage import read_parsed, require_version, sole_writer
 from qphead.experiments.studies.plan import Run
-from sgg_backbone.errors import DataError
 from sgg_backbone.features.extractors import same_signature
 from sgg_backbone.features.networks import NetworkName
-from sgg_backbone.files import write_json
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.files import write_json
 
 FORMAT_VERSION = 1
 REPORT_FILES = (

@@ -10,24 +10,24 @@ import torch
 from scipy import sparse
 
 from qphead.diagnostics.ansatz import diagnose_circuit
-from qphead.diagnostics.cost import gate_counts, parameter_counts, profile_forward
-from qphead.experiments import training
-from qphead.experiments.config import Config
-from qphead.experiments.heads import QuantumHeadConfig
-from qphead.experiments.run_folder import RunFolder
+from qphead.diagnostics.measures.cost import gate_counts, parameter_counts, profile_forward
+from qphead.experiments.config.heads import QuantumHeadConfig
+from qphead.experiments.config.run import Config
+from qphead.experiments.fit import loop as training
+from qphead.experiments.runs.model import TrainedModel, load
+from qphead.experiments.runs.run_folder import RunFolder
 from qphead.experiments.studies.plausibility import Triplets
 from qphead.experiments.studies.scores import CURVE_BALANCES, KS, Scores
 from qphead.experiments.studies.spec import Inference
 from qphead.experiments.studies.workers import Bench
-from qphead.experiments.trained import TrainedModel, load
 from qphead.head import QPHead
 from sgg_backbone.data import Scenes
-from sgg_backbone.files import write_json
 from sgg_backbone.graphs import Prediction
-from sgg_backbone.inference import PAIRS_AT_ONCE, predict_logits
+from sgg_backbone.inference.logits import PAIRS_AT_ONCE, predict_logits
+from sgg_backbone.inference.scores import measure, scorings
+from sgg_backbone.io.files import write_json
 from sgg_backbone.metrics import PROTOCOLS, Evaluator
-from sgg_backbone.scoring import measure, scorings
-from sgg_backbone.training import seeded
+from sgg_backbone.training.trainer import seeded
 from sgg_backbone.triplets.plausibility import Method
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import count, product
 from typing import Any
 
-from qphead.experiments.config import SCHEMA, Config, configure
-from qphead.experiments.observing import completed
+from qphead.experiments.config.run import SCHEMA, Config, configure
+from qphead.experiments.inputs.splits import completed
 from qphead.experiments.studies.spec import INFERENCE, Inference, Study, Variant
 from sgg_backbone.data import Dataset
 

@@ -11,10 +11,10 @@ import numpy as np
 from qphead.diagnostics.results import Table, printable
 from qphead.experiments.studies.results import Spread
 from sgg_backbone.data import Dataset, Vocabulary
-from sgg_backbone.errors import DataError
+from sgg_backbone.io.errors import DataError
 from sgg_backbone.triplets.lists import read_triplet_counts, read_triplets
 from sgg_backbone.triplets.plausibility import Method, fit_triplet_plausibility
-from sgg_backbone.triplets.plausibility.fitting import auc, vectors_from_counts
+from sgg_backbone.triplets.plausibility.fit import auc, vectors_from_counts
 
 REDUCTION = 0.85
 METHODS: dict[Method, str] = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qphead.experiments.config import Config
-from qphead.experiments.history import History
+from qphead.experiments.config.run import Config
+from qphead.experiments.runs.history import History
 from qphead.experiments.studies.plan import Arm
 from qphead.experiments.studies.scores import KS, Scores
 from sgg_backbone.metrics.tallies import bootstrap

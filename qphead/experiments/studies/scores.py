@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from qphead.experiments.storage import naming_damage, read_tensors, write_tensors
+from qphead.experiments.runs.storage import naming_damage, read_tensors, write_tensors
 from sgg_backbone.metrics import PROTOCOLS
 from sgg_backbone.metrics.tallies import PREDICATES, metrics_of, recalls_of
 

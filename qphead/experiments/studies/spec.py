@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from qphead.experiments.config import SCHEMA, Config
-from qphead.experiments.section import Section
-from qphead.experiments.settings import flatten, read_toml, suggestion, tidy
+from qphead.experiments.config.run import SCHEMA, Config
+from qphead.experiments.config.schema import flatten, read_toml, suggestion, tidy
+from qphead.experiments.config.section import Section
 
 INFERENCE = "inference."
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
@@ -90,7 +90,7 @@ class TableSpec(_Part):
 
     Attributes:
         variants: By default all.
-        columns: See `qphead.experiments.studies.columns`.
+        columns: See `qphead.experiments.studies.reports.columns`.
         baseline: A variant. Each other row's metrics are compared with its.
     """
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from qphead.diagnostics.results import printable
-from qphead.experiments.storage import read_parsed
+from qphead.experiments.runs.storage import read_parsed
 from qphead.experiments.studies import jobs, plausibility
 from qphead.experiments.studies.folder import StudyFolder
 from qphead.experiments.studies.plan import Arm, Plan, Run

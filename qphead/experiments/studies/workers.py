@@ -15,7 +15,7 @@ import psutil
 import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 
-from qphead.experiments.observing import as_dataset
+from qphead.experiments.inputs.splits import as_dataset
 from sgg_backbone.data import Dataset
 
 _BYTES_A_WORKER = 2 * 2**30

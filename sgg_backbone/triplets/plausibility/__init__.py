@@ -1,6 +1,6 @@
 """T-CAR's Unseen Space Reduction: which triplets that training lacks could exist at all."""
 
-from sgg_backbone.triplets.plausibility.fitting import (
+from sgg_backbone.triplets.plausibility.fit import (
     METHODS,
     Method,
     auc,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sgg_backbone.triplets.plausibility.combiner import subject_chunks
-from sgg_backbone.triplets.plausibility.fitting import Method, Scorer, fit_scorer
+from sgg_backbone.triplets.plausibility.fit import Method, Scorer, fit_scorer
 
 MAX_DENSE_TRIPLETS = 2**27
 # A space up to this size is cut at its exact quantile, and a larger one at a sample's.

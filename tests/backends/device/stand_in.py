@@ -29,7 +29,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 from urllib3 import HTTPResponse
 from urllib3.exceptions import MaxRetryError
 
-from qphead.backends.device import tracking
+from qphead.backends.device.jobs import tracker as tracking
 
 NAME = "ibm_stand_in"
 TOKEN = "a-token-that-must-never-be-stored"

@@ -16,8 +16,8 @@ from qiskit_ibm_runtime import QiskitRuntimeService
 
 from qphead import QPHead, QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, plan, submit
-from qphead.backends.device.executor import Executor
-from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.executors.base import Executor
+from qphead.backends.device.jobs.folder import JobFolder
 from tests.backends.device.stand_in import NAME, TOKEN
 
 EXACT = QuantumLayer(2, 1, 1, "angle", "bel", seed=0)

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 from qphead import QuantumLayer
 from qphead.backends import collect, plan, submit
-from qphead.backends.device import workload
+from qphead.backends.device.jobs import workload
 from tests.backends.device.stand_in import NAME
 
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qphead.backends import collect, status
-from qphead.backends.device.folder import JobFolder, packed
+from qphead.backends.device.jobs.folder import JobFolder, packed
 
 STORED = Path(__file__).with_name("format_1")
 COUNTS = "job-counts-0.safetensors"

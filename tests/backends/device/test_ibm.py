@@ -10,8 +10,8 @@ from qiskit_ibm_runtime.utils.default_session import set_cm_session
 
 from qphead import QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, plan, submit
-from qphead.backends.device import tracking
-from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.jobs import tracker as tracking
+from qphead.backends.device.jobs.folder import JobFolder
 from tests.backends.device.stand_in import INSTANCE, NAME, OTHER_INSTANCE, TOKEN, Fault, program_of
 from tests.backends.device.test_recovery import (
     EXACT,

@@ -16,12 +16,12 @@ from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qphead import QuantumLayer
 from qphead.backends import plan
-from qphead.backends.device.executor import sampler_pubs, tile_counts
-from qphead.backends.device.jobs import dispatcher_of
-from qphead.backends.device.mitigation import decode
-from qphead.backends.device.parity_routing import with_neighbouring_cnots
-from qphead.backends.layers import layer_rows
-from qphead.backends.templates import template_of
+from qphead.backends.device.compile.parity_router import with_neighbouring_cnots
+from qphead.backends.device.executors.base import sampler_pubs, tile_counts
+from qphead.backends.device.jobs.submission import dispatcher_of
+from qphead.backends.device.noise.mitigation import decode
+from qphead.backends.gate_level import template_of
+from qphead.backends.protocols import layer_rows
 from qphead.diagnostics import device_cost
 
 PAPER = QuantumLayer(seed=0)

@@ -16,8 +16,9 @@ import torch
 
 from qphead import QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, status, submit
-from qphead.backends.device import limits, tracking
-from qphead.backends.device.folder import JobFolder
+from qphead.backends.device.jobs import limits
+from qphead.backends.device.jobs import tracker as tracking
+from qphead.backends.device.jobs.folder import JobFolder
 from tests.backends.device.stand_in import NAME, TOKEN, StandIn
 
 SHOTS = 256

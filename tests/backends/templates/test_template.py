@@ -8,8 +8,8 @@ from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import Statevector
 
 from qphead import QuantumLayer
-from qphead.backends.templates import template_of
-from qphead.backends.templates.preparation import preparation_angles, preparation_circuit
+from qphead.backends.gate_level import template_of
+from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
 from tests.references import statevector_outputs
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from qphead.experiments import RunFolder, study
-from qphead.experiments.settings import flatten
-from qphead.experiments.storage import read_tensors, write_tensors
+from qphead.experiments.config.schema import flatten
+from qphead.experiments.runs.storage import read_tensors, write_tensors
 from sgg_backbone import DataError
 
 STORED = Path(__file__).parents[1] / "format_1" / "study"
@@ -19,7 +19,7 @@ ADDED_SINCE = {}
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("qphead.experiments.studies.exports.write_page", lambda *_: None)
+    monkeypatch.setattr("qphead.experiments.studies.reports.exports.write_page", lambda *_: None)
     return shutil.copytree(STORED / "out", tmp_path / "out")
 
 

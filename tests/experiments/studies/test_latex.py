@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from qphead.diagnostics.results import Table
-from qphead.experiments.studies.latex import as_latex
+from qphead.experiments.studies.reports.latex import as_latex
 
 NAMES = [
     "[a]",

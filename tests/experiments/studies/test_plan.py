@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qphead.experiments.studies import BUILT_IN
-from qphead.experiments.studies.columns import check_columns
 from qphead.experiments.studies.plan import Plan
+from qphead.experiments.studies.reports.columns import check_columns
 from qphead.experiments.studies.spec import Study, Variant, read_study
 
 

@@ -18,12 +18,12 @@ from typer.testing import CliRunner
 import qphead
 from qphead.cli import app
 from qphead.experiments import RunFolder, evaluate, study
-from qphead.experiments.storage import sole_writer
-from qphead.experiments.studies.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
+from qphead.experiments.runs.storage import sole_writer
 from qphead.experiments.studies.folder import REPORT_FILES
+from qphead.experiments.studies.reports.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.results import Difference, compare
 from qphead.experiments.studies.workers import Bench, Workers
-from sgg_backbone.data.export import write_coco
+from sgg_backbone.data.formats.export import write_coco
 
 ODD = "=1+1 <b>$x_%$ & \\input{y}"
 STUDY = f"""
@@ -45,7 +45,7 @@ WITHOUT_TIMES = ["runs.csv", "summary.csv", "differences.csv", "predicates.csv"]
 def no_training_curves():
     with pytest.MonkeyPatch.context() as patch:
         blank = type("Blank", (), {"savefig": lambda self, path, dpi: path.touch()})
-        patch.setattr("qphead.experiments.training.draw_curves", lambda history: blank())
+        patch.setattr("qphead.experiments.fit.loop.draw_curves", lambda history: blank())
         yield
 
 
@@ -251,7 +251,7 @@ def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
 def test_a_folder_that_is_not_this_studys_is_left_alone(report, inputs, dataset, tmp_path):
     with sole_writer(report.folder, ""), pytest.raises(BlockingIOError, match="running a study"):
         study(*inputs, report.folder)
-    other = qphead.experiments.observing.as_dataset(inputs[1])
+    other = qphead.experiments.inputs.splits.as_dataset(inputs[1])
     other = replace(other, splits=other.splits | {"test": other.split("test").select(slice(3))})
     with pytest.raises(ValueError, match="not the data"):
         study(inputs[0], other, report.folder)

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 
 from sgg_backbone import DataError, load_dataset
 from sgg_backbone.data import resplit, write_coco
-from sgg_backbone.data.alignment import align_photos
+from sgg_backbone.data.images.alignment import align_photos
 from tests.sgg_backbone.data import samples
 
 BOXES = [[10, 10, 90, 90], [100, 50, 200, 150]]

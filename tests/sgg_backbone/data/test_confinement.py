@@ -1,8 +1,9 @@
 import pytest
 from PIL import Image
 
-from sgg_backbone import DataError, load_dataset, photos
+from sgg_backbone import DataError, load_dataset
 from sgg_backbone.data import resplit, write_coco
+from sgg_backbone.io import photos
 from tests.sgg_backbone.data import samples
 
 COCO, VRD = "train/_annotations.coco.json", "annotations_train.json"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from sgg_backbone import DataError, Scenes, load_dataset, synthetic_dataset
 from sgg_backbone.data import write_coco
-from sgg_backbone.files import safe_name, staged_folder
+from sgg_backbone.io.files import safe_name, staged_folder
 from tests.sgg_backbone.data.samples import as_lists
 
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from sgg_backbone import load_dataset, synthetic_dataset
-from sgg_backbone.data.recognition import KnownImages
+from sgg_backbone.data.images.recognition import KnownImages
 
 SCENES = synthetic_dataset(300).split("train")
 FIRST_HALF = np.arange(len(SCENES)) < len(SCENES) // 2

@@ -12,7 +12,7 @@ from torchvision import models
 
 from sgg_backbone import DataError
 from sgg_backbone.features import load_extractor
-from sgg_backbone.photos import read_photo
+from sgg_backbone.io.photos import read_photo
 from tests.tiny_vision import save_extractor, tiny_classifier
 
 PHOTO = read_photo(Image.effect_noise((90, 60), 80), 100)

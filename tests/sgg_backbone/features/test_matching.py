@@ -7,7 +7,7 @@ from torchvision.ops import batched_nms
 from sgg_backbone import SceneGraph, Scenes, Vocabulary
 from sgg_backbone.features.class_names import labels_named
 from sgg_backbone.features.detectors import Detections
-from sgg_backbone.features.matching import best_detections, label_with_nms, match
+from sgg_backbone.features.matches import best_detections, label_with_nms, match
 
 
 def scenes(*images):

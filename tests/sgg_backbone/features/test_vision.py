@@ -17,7 +17,7 @@ from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.features import Vision, extractors, store
 from sgg_backbone.features.extractors import Extractor
 from sgg_backbone.features.networks import IMAGENET
-from sgg_backbone.photos import read_photo
+from sgg_backbone.io.photos import read_photo
 from tests.tiny_vision import painted_dataset, save_detector, save_extractor, tiny_classifier
 
 

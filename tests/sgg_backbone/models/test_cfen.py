@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from qphead import QPHead
 from sgg_backbone import CFEN, BiTreeLSTM, DataError
-from sgg_backbone.batching import Batcher
+from sgg_backbone.data.batches import Batcher
 from sgg_backbone.models.cfen import ClassMeans
 from sgg_backbone.models.prior import PredicatePrior
 from tests.sgg_backbone.random_scenes import random_scenes, small_cfen

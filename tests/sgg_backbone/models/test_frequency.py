@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sgg_backbone import FrequencyTable, SceneGraph, Scenes
-from sgg_backbone.inference import predict_logits
+from sgg_backbone.inference.logits import predict_logits
 
 
 def scenes_of(*images):

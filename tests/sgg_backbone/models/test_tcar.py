@@ -11,13 +11,13 @@ from torch.nn.functional import cross_entropy
 
 from qphead import QPHead
 from sgg_backbone import TCAR, DataError, Transformer, TripletCalibration, TripletTable
-from sgg_backbone.arrays import offsets_of
-from sgg_backbone.batching import Batcher
-from sgg_backbone.inference import predict_logits
+from sgg_backbone.data.batches import Batcher
+from sgg_backbone.inference.logits import predict_logits
+from sgg_backbone.io.arrays import offsets_of
 from sgg_backbone.models import geometry, transformer
 from sgg_backbone.models.fusion import fuse
 from sgg_backbone.models.tcar import relative_spatial_features
-from sgg_backbone.training import seeded
+from sgg_backbone.training.trainer import seeded
 from tests.sgg_backbone.random_scenes import CLASSES, PREDICATES, random_scenes, small_cfen
 
 

@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError, TripletTable, fit_triplet_plausibility
-from sgg_backbone.training import seeded
+from sgg_backbone.training.trainer import seeded
 from sgg_backbone.triplets.plausibility import (
     auc,
     combiner,
-    fitting,
     plausible_mask,
     space,
     vectors_from_counts,
 )
+from sgg_backbone.triplets.plausibility import fit as fitting
 from sgg_backbone.triplets.plausibility.evidence import Evidence
-from sgg_backbone.triplets.plausibility.fitting import split_annotations
+from sgg_backbone.triplets.plausibility.fit import split_annotations
 from sgg_backbone.triplets.plausibility.networks import Interchangeability, nnpu_loss
 
 

@@ -1,0 +1,1 @@
+"""Compile a head for a chip: routing, tiles, and the check of the result."""

@@ -1,0 +1,119 @@
+"""Compile a head for a device, once: route it, tile the chip, and translate for each tile."""
+
+import math
+from dataclasses import dataclass, replace
+
+import networkx as nx
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import ParameterVector
+from qiskit.transpiler import Target
+
+from qphead.backends.device.compile.chip import chip_graph, restricted
+from qphead.backends.device.compile.router import measured_wires, on_a_graph, on_a_line
+from qphead.backends.device.compile.tiles import Tile, choose_tiles, usable_parts
+from qphead.backends.device.noise.signal import damping
+from qphead.backends.gate_level import Setting, template_of
+from qphead.circuits import HeadCircuit
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One of a head's circuits, and the places on a chip where it runs.
+
+    Attributes:
+        setting: The circuit before routing.
+        routed: The circuit in RZ, SX, X and CZ, on wires that each tile maps to its qubits.
+        tiles: The qubit of each wire, for each tile, best first.
+        signal: Shape ``(tiles, terms)``: the share of each term that is expected to survive.
+    """
+
+    setting: Setting
+    routed: QuantumCircuit
+    tiles: list[Tile]
+    signal: np.ndarray
+
+    def with_signal(self, least: float) -> "Placement":
+        """Leave out the tiles on which a term keeps less than ``least``, but never the best."""
+        weakest = self.signal.min(axis=1)
+        kept = np.flatnonzero(weakest >= min(least, weakest.max()))
+        return replace(self, tiles=[self.tiles[k] for k in kept], signal=self.signal[kept])
+
+    def schedule(self, rows: int) -> tuple[int, list[Tile]]:
+        """Return the fewest rounds that run ``rows`` circuits, and the best tiles that do so.
+
+        Row k runs on tile k // rounds. Neighbouring rows thus share a tile, and its bias drops
+        out of the differences that gradients take.
+        """
+        rounds = math.ceil(rows / len(self.tiles))
+        return rounds, self.tiles[: math.ceil(rows / rounds)]
+
+    def readout_circuit(self) -> QuantumCircuit:
+        """Return a circuit that reads every bit as 1 at angle 0, and as 0 at angle π."""
+        circuit, wires = self.routed.copy_empty_like(), measured_wires(self.routed)
+        circuit.sx(wires)
+        circuit.rz(ParameterVector("a", 1)[0], wires)
+        circuit.sx(wires)
+        circuit.measure(wires, circuit.clbits)
+        return circuit
+
+
+def check_width(head: HeadCircuit, available: int, name: str) -> None:
+    """Raise unless a head fits in ``available`` qubits of the device ``name``."""
+    if head.num_qubits > available:
+        raise ValueError(
+            f"A head needs {head.num_qubits} connected qubits, but {name} has {available} that "
+            f"work. Use more, narrower heads (num_qubits={available} at most), or a larger device."
+        )
+
+
+def place(head: HeadCircuit, target: Target, name: str, gap: int) -> list[Placement]:
+    """Return a placement for each of the head's settings, with ``gap`` idle qubits between tiles.
+
+    Tiles are lines. A device without a line that long runs one head at a time, routed freely.
+    """
+    check_width(head, target.num_qubits, name)
+    chip = chip_graph(target)
+    return [
+        _place(head, index, setting, chip, name, gap)
+        for index, setting in enumerate(template_of(head).settings)
+    ]
+
+
+def _place(
+    head: HeadCircuit, index: int, setting: Setting, chip: nx.Graph, name: str, gap: int
+) -> Placement:
+    region = None
+    if chip.number_of_edges():
+        line = on_a_line(head, index)
+        for part in usable_parts(chip):
+            if tiles := choose_tiles(line, part, chip, gap):
+                return Placement(setting, line, tiles, damping(line, setting.masks, tiles, chip))
+            region = part.subgraph(max(nx.connected_components(part), key=len, default=()))
+            if len(region) >= head.num_qubits:
+                break
+        check_width(head, len(region or ()), name)
+    routed, qubits = on_a_graph(setting, region)
+    tiles = [tuple(qubits)]
+    return Placement(setting, routed, tiles, damping(routed, setting.masks, tiles, chip))
+
+
+def translate(circuit: QuantumCircuit, tiles: list[Tile], target: Target) -> list[QuantumCircuit]:
+    """Return ``circuit`` in each tile's own gates. Tiles with the same gates share the work."""
+    done: dict[frozenset, QuantumCircuit] = {}
+    circuits = []
+    for tile in tiles:
+        own = restricted(target, tile)
+        gates = frozenset((name, wires) for name in own for wires in own[name])
+        if gates not in done:
+            native = transpile(
+                circuit,
+                target=own,
+                initial_layout=list(range(len(tile))),
+                routing_method="none",
+                optimization_level=1,
+            )
+            done[gates] = circuit.copy_empty_like().compose(native)
+            done[gates].global_phase = 0
+        circuits.append(done[gates])
+    return circuits

@@ -1,0 +1,75 @@
+"""Check the circuits that a device is about to run against the head's definition."""
+
+import numpy as np
+import torch
+from qiskit import QuantumCircuit
+from qiskit.quantum_info import SparsePauliOp
+
+from qphead.backends.aer import exact_terms
+from qphead.backends.device.compile.router import measured_wires
+from qphead.backends.device.jobs.workload import Experiment
+from qphead.backends.exact import Simulator
+from qphead.backends.gate_level import template_of
+from qphead.backends.gate_level.settings import term_qubits
+from qphead.circuits import HeadCircuit, MeasurementGroup, Observables
+from qphead.circuits.rewrite.qubits import LightCone, light_cones, set_bits
+
+# Terms that depend on more qubits are not checked.
+MAX_CHECKED_QUBITS = 20
+_PROBES = 4
+# Qiskit's synthesis of a unitary may lose 1e-9 of fidelity in each block, so 3e-5 of an amplitude.
+_TOLERANCE = 1e-3
+
+
+def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
+    """Raise unless every tile's circuit gives, without noise, what the exact backend gives.
+
+    Both are run on a few random features and weights. Aer runs the compiled circuits, with the
+    masks and coefficients that will decode their counts.
+    """
+    template, rng = template_of(head), np.random.default_rng(0)
+    # Within (0, 1), the usual formulas of an angle, such as arccos and log, are defined.
+    features, weights = (
+        torch.from_numpy(rng.uniform(0.1, 0.9, (_PROBES, size)))
+        for size in (head.num_features, len(head.weight_params))
+    )
+    if head.encoding is not None:
+        features, weights = 4 * features - 2, 7 * weights
+    finite = template.body_angles(features, weights).isfinite().all(dim=1)
+    features, weights = features[finite], weights[finite]
+    angles = template.angles(features, weights)
+    values = torch.cat([head.input_values(features), weights], dim=1)
+    for group, experiment in zip(head.observables.groups, experiments, strict=True):
+        expected = _defined_terms(head, group, values)
+        coefficients = experiment.coefficients[np.arange(len(group.outputs)), group.outputs]
+        for circuit in {id(each): each for each in experiment.data.circuits}.values():
+            supports = term_qubits(experiment.masks, measured_wires(circuit))
+            for cone in _narrow_cones(circuit, supports):
+                found = exact_terms([cone], angles) * coefficients[cone.terms]
+                miss = np.abs(found - expected[:, cone.terms])
+                if (miss > _TOLERANCE * np.abs(group.coefficients)[cone.terms]).any():
+                    raise ValueError(
+                        "The circuit compiled for this device does not give the layer's values: "
+                        f"without noise, a term is off by {np.nanmax(miss):.3g}. Nothing was sent. "
+                        "This is a fault in qphead or Qiskit, so please report the circuit."
+                    )
+
+
+def _defined_terms(head: HeadCircuit, group: MeasurementGroup, values: torch.Tensor) -> np.ndarray:
+    """Map ``(rows, parameters)`` to the group's weighted terms, NaN where they are too wide."""
+    terms = np.full((len(values), len(group.masks)), np.nan)
+    parameters = (*head.input_params, *head.weight_params)
+    circuit = head.circuit.compose(group.rotation())
+    for cone in _narrow_cones(circuit, list(map(set_bits, group.masks))):
+        width = cone.circuit.num_qubits
+        parities = [
+            SparsePauliOp.from_sparse_list([("Z" * len(on), on, 1)], width) for on in cone.supports
+        ]
+        simulator = Simulator(cone.circuit, parameters, (), Observables(parities, width))
+        terms[:, cone.terms] = simulator(values[None])[0].numpy()
+    return terms * group.coefficients
+
+
+def _narrow_cones(circuit: QuantumCircuit, supports: list[list[int]]) -> list[LightCone]:
+    cones = light_cones(circuit, supports, MAX_CHECKED_QUBITS)
+    return [cone for cone in cones if cone.circuit.num_qubits <= MAX_CHECKED_QUBITS]

@@ -1,0 +1,121 @@
+"""What running a layer on a device would take, worked out without sending anything."""
+
+import io
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, cast
+
+import networkx as nx
+from torch import Tensor
+
+from qphead.arguments import picture_file
+from qphead.backends.atomic_write import write_whole
+from qphead.backends.device.compile.chip import chip_graph
+from qphead.backends.device.compile.tiles import Tile
+from qphead.backends.device.jobs.submission import dispatcher_of
+from qphead.backends.gate_level import template_of
+from qphead.backends.protocols import HeadLike, LayerLike, layer_rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cost of one forward pass. With several settings, gates and tiles are the first one's.
+
+    Attributes:
+        signal: The share of an output's size that is expected to survive the noise. Correction
+            divides by it, and so magnifies the shot noise.
+        least_signal: The same for the weakest term of any setting, on the worst tile in use.
+        refusal: Why the work would be refused with these options, if it would.
+        heads: The head circuits to run: samples times heads.
+        settings: The groups of commuting terms, each of which is a circuit of its own.
+        heads_per_circuit: How many heads the chip holds side by side.
+        tiles: The qubits of those that are used. A small batch takes only the best.
+        circuits: The full-width circuits to run, calibration included.
+        executions: Circuits times shots.
+        qpu_seconds: IBM's estimate: 2 s a job, plus each execution's length and repetition delay.
+        chip: The device's qubits and couplers, with their errors.
+        coordinates: Each qubit's column and row, if the device gives them.
+    """
+
+    backend: str
+    num_qubits: int
+    two_qubit_gate: str | None
+    two_qubit_gates_per_head: int
+    depth: int
+    signal: float
+    least_signal: float
+    refusal: str | None
+    heads: int
+    settings: int
+    heads_per_circuit: int
+    shots: int
+    circuits: int
+    calibration_circuits: int
+    executions: int
+    jobs: int
+    qpu_seconds: float
+    tiles: list[Tile]
+    chip: nx.Graph = field(repr=False, compare=False)
+    coordinates: list[list[int]] | None = field(repr=False, compare=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the figures, as JSON can hold them."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+
+    def text_map(self) -> str:
+        """Return the chip as text, with each tile's number on its qubits."""
+        from qphead.backends.device.compile.chip_map import text_map
+
+        return text_map(self.chip, self.tiles, self.coordinates)
+
+    def draw(self, path: str | Path) -> None:
+        """Save a picture of the tiles on the chip, in the format of the path's suffix."""
+        from qphead.backends.device.compile.chip_map import picture
+
+        path, content = picture_file("path", path), io.BytesIO()
+        title = f"{len(self.tiles)} heads side by side on {self.backend}"
+        figure = picture(self.chip, self.tiles, self.coordinates, title)
+        figure.savefig(content, format=path.suffix[1:], dpi=150)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content.getvalue())
+
+
+def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
+    """Return the gates, tiles, executions, jobs and QPU seconds that ``layer(x)`` would take.
+
+    For a real device this reads its calibration, which needs an account and costs nothing.
+    ``layer`` may be a ``QPHead``.
+    """
+    if not hasattr(layer, "definition") and hasattr(layer, "encode"):
+        return plan(layer.layer, None if x is None else layer.encode(x))
+    layer = cast(LayerLike, layer)
+    features, weights, _ = layer_rows(layer, x)
+    dispatcher = dispatcher_of(layer)
+    angles = template_of(layer.definition).angles(features, weights)
+    experiments, jobs = dispatcher.workload(angles)
+    executor, first = dispatcher.executor, experiments[0].data
+    coupling = [each.name for each in first.circuits[0] if len(each.qubits) == 2]
+    circuits = sum(pub.rounds for each in experiments for pub in each.pubs)
+    chip, coordinates = chip_graph(executor.backend.target), executor.configured("coords")
+    return Plan(
+        backend=executor.address.name,
+        num_qubits=executor.backend.num_qubits,
+        two_qubit_gate=coupling[0] if coupling else None,
+        two_qubit_gates_per_head=len(coupling),
+        depth=first.circuits[0].depth(),
+        signal=float(experiments[0].signal.mean()),
+        least_signal=min(float(each.signal.min()) for each in experiments),
+        refusal=dispatcher.refusal,
+        heads=len(angles),
+        settings=len(experiments),
+        heads_per_circuit=len(dispatcher.placements[0].tiles),
+        shots=dispatcher.sampling.shots,
+        circuits=circuits,
+        calibration_circuits=circuits - sum(each.data.rounds for each in experiments),
+        executions=sum(job.executions for job in jobs),
+        jobs=len(jobs),
+        qpu_seconds=sum(job.estimated_seconds for job in jobs),
+        tiles=first.tiles,
+        chip=chip,
+        coordinates=coordinates if len(coordinates or ()) == executor.backend.num_qubits else None,
+    )

@@ -1,0 +1,115 @@
+"""Remove the gates that cannot change a count, or whose work the decoding of counts can do."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import Operation
+
+from qphead.circuits import MeasurementGroup
+from qphead.circuits.rewrite.qubits import (
+    LightCone,
+    active_qubits,
+    light_cones,
+    on_qubits,
+    set_bits,
+)
+
+MAX_MEASURED_QUBITS = 64
+# A wider circuit is simulated once for each term, on the qubits that the term depends on.
+MAX_JOINT_QUBITS = 16
+
+_Gates = list[tuple[Operation, list[int]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The circuit for one group of commuting terms, and how its bits give the outputs.
+
+    Attributes:
+        circuit: The gates, without measurements.
+        measured: The qubit that each bit of an outcome is read from, lowest bit first.
+        masks: Shape ``(terms,)``. A term is the mean parity (±1) of the bits in its mask.
+        coefficients: Shape ``(terms, outputs)``: what each term adds to each output.
+    """
+
+    circuit: QuantumCircuit
+    measured: tuple[int, ...]
+    masks: np.ndarray
+    coefficients: np.ndarray
+
+    @cached_property
+    def light_cones(self) -> list[LightCone]:
+        supports = term_qubits(self.masks, self.measured)
+        return list(light_cones(self.circuit, supports, MAX_JOINT_QUBITS))
+
+    def with_measurements(self) -> QuantumCircuit:
+        """Return the measured circuit, without its idle qubits."""
+        circuit = self.circuit.copy()
+        circuit.add_register(ClassicalRegister(len(self.measured), "bits"))
+        circuit.measure(self.measured, circuit.clbits)
+        return on_qubits(circuit, sorted(active_qubits(circuit)))
+
+
+def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
+    """Return the qubits of each term, if bit b of a mask is read from ``measured[b]``."""
+    return [[measured[bit] for bit in set_bits(mask)] for mask in masks.tolist()]
+
+
+def shorten(circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int) -> Setting:
+    """Return the short form of ``circuit``, whose two-qubit gates are CX and CZ.
+
+    The circuit starts from |0…0⟩, and ends with the rotation into the basis of ``group``.
+    """
+    gates = [(each.operation, [circuit.find_bit(q).index for q in each.qubits]) for each in circuit]
+    kept, masks, signs = _trim_end(list(_trim_start(gates)), list(group.masks))
+    short = QuantumCircuit(circuit.num_qubits)
+    for operation, qubits in kept:
+        short.append(operation, qubits, copy=False)
+    needed = reduce(or_, masks) or 1
+    measured = tuple(qubit for qubit in range(circuit.num_qubits) if needed >> qubit & 1)
+    if len(measured) > MAX_MEASURED_QUBITS:
+        raise ValueError(
+            f"A head may measure at most {MAX_MEASURED_QUBITS} qubits on this backend, but its "
+            f"observables need {len(measured)}. Use narrower heads, or more local observables."
+        )
+    packed = [sum((mask >> q & 1) << bit for bit, q in enumerate(measured)) for mask in masks]
+    coefficients = np.zeros((len(masks), num_outputs))
+    coefficients[np.arange(len(masks)), group.outputs] = np.multiply(signs, group.coefficients)
+    return Setting(short, measured, np.array(packed, dtype=np.uint64), coefficients)
+
+
+def _trim_start(gates: _Gates) -> Iterator[tuple[Operation, list[int]]]:
+    """Leave out phases on, and gates controlled by, a qubit that is still |0⟩."""
+    touched: set[int] = set()
+    for operation, qubits in gates:
+        controls = {"rz": qubits, "cz": qubits, "cx": qubits[:1]}.get(operation.name, [])
+        if touched.issuperset(controls):
+            touched.update(qubits)
+            yield operation, qubits
+
+
+def _trim_end(gates: _Gates, masks: list[int]) -> tuple[_Gates, list[int], list[int]]:
+    """Walk back from the measurement, folding CX and X gates into the parities' masks and signs."""
+    kept: _Gates = []
+    signs = [1] * len(masks)
+    # Later gates that are kept act on ``busy``. They commute with Z except on ``mixed``.
+    busy: set[int] = set()
+    mixed: set[int] = set()
+    for operation, qubits in reversed(gates):
+        name, first, last = operation.name, qubits[0], qubits[-1]
+        if name in ("rz", "cz") and mixed.isdisjoint(qubits):
+            continue
+        if name == "cx" and first not in mixed and last not in busy:
+            masks = [mask ^ (mask >> last & 1) << first for mask in masks]
+        elif name == "x" and last not in busy:
+            signs = [-s if mask >> last & 1 else s for s, mask in zip(signs, masks, strict=True)]
+        elif any(q in busy or any(mask >> q & 1 for mask in masks) for q in qubits):
+            kept.append((operation, qubits))
+            busy.update(qubits)
+            if name not in ("rz", "cz"):
+                mixed.add(last)
+    return kept[::-1], masks, signs

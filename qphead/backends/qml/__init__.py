@@ -1,0 +1,1 @@
+"""The bridge to qiskit-machine-learning's ``TorchConnector`` and ``NeuralNetwork``."""

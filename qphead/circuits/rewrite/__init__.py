@@ -1,0 +1,1 @@
+"""Rewrite a circuit into an equal one: expand gates, translate them, drop idle qubits."""

@@ -1,0 +1,1 @@
+"""Train a run, from a new model or from an earlier run."""

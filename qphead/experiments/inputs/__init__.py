@@ -1,0 +1,1 @@
+"""From a data set or a single image to the inputs of a backbone."""

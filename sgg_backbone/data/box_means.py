@@ -1,0 +1,52 @@
+"""The mean of a feature map over boxes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg_backbone.data import Scenes
+from sgg_backbone.io.arrays import offsets_of
+
+
+def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
+    """Return the mean of the map over each box, a cell weighing the area that the box covers.
+
+    Args:
+        feature_map: ``(rows, columns, width)``.
+        boxes: ``(n, 4)`` in shares of the map's sides. One with no area inside the map gets the
+            nearest cell.
+    """
+    rows, columns, _ = feature_map.shape
+    down, across = _coverage(boxes[:, 1::2], rows), _coverage(boxes[:, ::2], columns)
+    return (down[:, :, None] * across[:, None]).flatten(1) @ feature_map.flatten(0, 1)
+
+
+def union_features(
+    scenes: Scenes, images: np.ndarray, pairs: np.ndarray, pair_offsets: np.ndarray
+) -> Tensor:
+    """Return ``(pairs, width)``: ``scenes.maps`` pooled over the box around each pair.
+
+    Args:
+        scenes: Scenes with maps.
+        images: Those of a batch.
+        pairs: Rows of two boxes, counted through the batch.
+        pair_offsets: Where each image's pairs start.
+    """
+    assert scenes.maps is not None
+    maps = torch.as_tensor(scenes.maps[images]).float()
+    shifts = scenes.box_offsets[images] - offsets_of(scenes.box_counts[images])[:-1]
+    owners = np.repeat(np.arange(len(images)), np.diff(pair_offsets))
+    ends = scenes.boxes[pairs + shifts[owners, None]]
+    unions = np.hstack([ends[..., :2].min(1), ends[..., 2:].max(1)])
+    shares = torch.as_tensor(unions / np.tile(scenes.sizes[images[owners]], 2))
+    return torch.cat(list(map(pool_boxes, maps, shares.split(np.diff(pair_offsets).tolist()))))
+
+
+def _coverage(spans: Tensor, cells: int) -> Tensor:
+    """Return ``(n, cells)``: the share of each span ``(n, 2)`` that lies in each cell."""
+    least = 0.01
+    start = (spans[:, :1] * cells).clamp(0, cells - least)
+    end = torch.maximum(spans[:, 1:] * cells, start + least)
+    edges = torch.arange(cells, device=spans.device)
+    covered = (torch.minimum(end, edges + 1) - torch.maximum(start, edges)).clamp(min=0)
+    return covered / covered.sum(1, keepdim=True)

@@ -1,0 +1,106 @@
+"""What the readers of record-by-record files share."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from sgg_backbone.data.formats.confinement import require_inside
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.vocabulary import index_of, name_key, tidy
+from sgg_backbone.io.arrays import offsets_of
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.photos import photo_size
+
+T = TypeVar("T")
+
+
+def _not_blank(name: str) -> str:
+    if not tidy(name):
+        raise ValueError("a name is needed")
+    return name.strip()
+
+
+Id = Annotated[int | str, Field(union_mode="left_to_right")]
+"""``7``, ``7.0`` and ``"7"`` are one id; any other text is an id too."""
+Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_not_blank)]
+Box = tuple[float, float, float, float]
+
+
+class Category(TypedDict):
+    """A row of COCO's ``categories``."""
+
+    id: Id
+    name: Name
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def validated(content: Any, schema: type[T]) -> T:
+    """Return parsed JSON as ``schema``, or name the first record that does not fit it."""
+    try:
+        return _adapter(schema).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        record = "".join(f"[{part!r}]" for part in first["loc"]) or "the top level"
+        found = "" if first["type"] == "missing" else f", but found {first['input']!r:.60}"
+        raise DataError(f"at {record}: {first['msg']}{found}.") from None
+
+
+def category_names(categories: Sequence[Category], key: str) -> dict[Id, str]:
+    """Return the names in the table ``key`` by id, with numeric ids in rising order."""
+    names: dict[Id, str] = {}
+    for row, category in enumerate(categories):
+        if names.setdefault(category["id"], category["name"]) != category["name"]:
+            raise DataError(f"{key}[{row}] repeats the id {category['id']!r}.")
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+
+def numbering(names: Mapping[Any, str], vocabulary: Sequence[str]) -> dict[Any, int]:
+    """Map a file's ids to the indices of their names in ``vocabulary``, if it has them."""
+    index = index_of(vocabulary)
+    return {id_: index[key] for id_, name in names.items() if (key := name_key(name)) in index}
+
+
+@dataclass(slots=True)
+class ImageRecord:
+    """One image, while its boxes and relations are being collected."""
+
+    name: str
+    size: tuple[float, float] | None = None
+    photo: Path | None = None
+    boxes: list[Box] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    relations: list[tuple[int, int, int]] = field(default_factory=list)
+    places: dict[Hashable, int] = field(default_factory=dict)
+
+    def add_box(self, identity: Hashable, box: Box, label: int) -> int:
+        """Return the index of the box called ``identity``, adding it if it is new."""
+        place = self.places.setdefault(identity, len(self.boxes))
+        if place == len(self.boxes):
+            self.boxes.append(box)
+            self.labels.append(label)
+        return place
+
+
+def join_records(images: Sequence[ImageRecord], *folders: Path) -> Scenes:
+    """Return the images as one split. ``folders`` are `require_inside`'s, for their photos."""
+    photos = tuple(image.photo for image in images if image.photo)
+    require_inside(photos, *folders)
+    sizes = [i.size or (photo_size(i.photo) if i.photo else (np.nan, np.nan)) for i in images]
+    return Scenes(
+        boxes=np.array([box for image in images for box in image.boxes]),
+        labels=np.array([label for image in images for label in image.labels]),
+        box_offsets=offsets_of([len(image.boxes) for image in images]),
+        relations=np.array([relation for image in images for relation in image.relations]),
+        relation_offsets=offsets_of([len(image.relations) for image in images]),
+        sizes=np.array(sizes),
+        names=tuple(image.name for image in images),
+        photos=photos or None,
+    )

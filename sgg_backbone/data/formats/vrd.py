@@ -1,0 +1,123 @@
+"""The Stanford Visual Relationship Detection format (Lu et al., ECCV 2016)."""
+
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.formats.folders import child, files_by_split, find_photos
+from sgg_backbone.data.formats.records import (
+    Box,
+    ImageRecord,
+    Name,
+    join_records,
+    numbering,
+    validated,
+)
+from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
+from sgg_backbone.io.errors import DataError, located
+from sgg_backbone.io.files import read_json
+
+
+class _Object(TypedDict):
+    category: int
+    bbox: Box
+
+
+class _Relation(TypedDict):
+    subject: _Object
+    predicate: int
+    object: _Object
+
+
+class _Size(TypedDict):
+    width: float
+    height: float
+
+
+def read_vrd(contents: Mapping[Path, Any], source: Path) -> Dataset:
+    """Read parsed annotation files, with ``objects.json`` and ``predicates.json`` beside them."""
+    folder = next(iter(contents)).parent
+    classes, predicates = _names(folder, "objects.json"), _names(folder, "predicates.json")
+    vocabulary = Vocabulary.from_names(distinct_names(classes), distinct_names(predicates))
+    label_of = numbering(dict(enumerate(classes)), vocabulary.classes)
+    predicate_of = numbering(dict(enumerate(predicates)), vocabulary.predicates)
+    splits = {}
+    for split, file in files_by_split(contents).items():
+        sizes = _sizes(child(folder, f"{split}_image_metadata.json"))
+        photos = _photo_folder(folder, split)
+        with located(file):
+            images = _images(contents[file], label_of, predicate_of, sizes, photos)
+            splits[split] = join_records(images, source, _published_photos(folder))
+    return Dataset(vocabulary, splits, str(source))
+
+
+def _images(
+    content: Any,
+    label_of: Mapping[int, int],
+    predicate_of: Mapping[int, int],
+    sizes: Mapping[str, tuple[float, float]],
+    photos: Path | None,
+) -> list[ImageRecord]:
+    records = validated(content, dict[Name, list[_Relation]])
+    if len(records) < len(content):
+        raise DataError("two images' names differ only in the spaces around them. Rename one.")
+    images, found = [], find_photos([photos] if photos else [], list(records))
+    for (name, relations), photo in zip(records.items(), found, strict=True):
+        size = sizes.get(name) or sizes.get(PurePath(name).stem)
+        image = ImageRecord(name, size, photo or (photos and photos / name))
+        for row, relation in enumerate(relations):
+            try:
+                subject = _add_object(image, relation["subject"], label_of)
+                object_ = _add_object(image, relation["object"], label_of)
+                predicate = _look_up(predicate_of, relation["predicate"], "predicate")
+            except DataError as error:
+                raise DataError(f"image {name!r}, relation {row}: {error}") from None
+            image.relations.append((subject, object_, predicate))
+        images.append(image)
+    return images
+
+
+def _add_object(image: ImageRecord, record: _Object, label_of: Mapping[int, int]) -> int:
+    top, bottom, left, right = record["bbox"]
+    box, label = (left, top, right, bottom), _look_up(label_of, record["category"], "category")
+    return image.add_box((label, box), box, label)
+
+
+def _look_up(table: Mapping[int, int], number: int, kind: str) -> int:
+    if number not in table:
+        raise DataError(f"{kind} {number} is not among the {len(table)} listed, counted from 0.")
+    return table[number]
+
+
+def _names(folder: Path, name: str) -> list[str]:
+    file = child(folder, name)
+    if file is None:
+        raise DataError(f"{folder / name} is missing. VRD annotations need this list of names.")
+    content = read_json(file)
+    with located(file):
+        return validated(content, list[Name])
+
+
+def _sizes(file: Path | None) -> dict[str, tuple[float, float]]:
+    """Return sizes by name, and by stem: the published lists disagree on two extensions."""
+    if file is None:
+        return {}
+    content = read_json(file)
+    with located(file):
+        records = validated(content, dict[Name, _Size])
+    sizes = {name: (size["width"], size["height"]) for name, size in records.items()}
+    return {PurePath(name).stem: size for name, size in sizes.items()} | sizes
+
+
+def _published_photos(folder: Path) -> Path:
+    """The published archives unpack to ``json_dataset`` and ``sg_dataset``, side by side."""
+    return folder.resolve().parent / "sg_dataset"
+
+
+def _photo_folder(folder: Path, split: str) -> Path | None:
+    places = [folder, folder / "sg_dataset", _published_photos(folder)]
+    candidates = [*(place / f"sg_{split}_images" for place in places), folder / "images"]
+    return next((candidate for candidate in candidates if candidate.is_dir()), None)

@@ -1,0 +1,1 @@
+"""Predictions as pictures and as graphs of names."""

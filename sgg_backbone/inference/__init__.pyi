@@ -1,0 +1,1 @@
+from .logits import predict_logits as predict_logits

@@ -1,0 +1,1 @@
+"""Text files, photos, arrays and caches, and the errors for bad input."""

@@ -1,0 +1,1 @@
+"""What all networks share: losses, mixed precision and distributed training."""

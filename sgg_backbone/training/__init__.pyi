@@ -1,0 +1,2 @@
+from .trainer import Recipe as Recipe
+from .trainer import Trainer as Trainer

@@ -17,7 +17,13 @@ def warm_allocator() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def check_fits(num_qubits: int, num_states: int, dtype: torch.dtype, device: torch.device) -> None:
+def check_fits(
+    num_qubits: int,
+    num_states: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    advice: str = "Use fewer qubits, heads or samples, or a device backend.",
+) -> None:
     """Raise ``MemoryError`` unless ``num_states`` states can be evolved together on ``device``."""
     needed = _WORKING_STATES * num_states * 2 * dtype.itemsize << num_qubits
     if device.type == "cuda":
@@ -28,6 +34,5 @@ def check_fits(num_qubits: int, num_states: int, dtype: torch.dtype, device: tor
         size = f"{needed / 2**30:,.1f} GiB" if needed < 2**60 else f"2^{needed.bit_length() - 1} B"
         raise MemoryError(
             f"Simulating {num_qubits} qubits, {num_states:,} at a time, needs about {size} of "
-            f"memory, but the {device.type} has {total / 2**30:,.1f} GiB. Use fewer qubits, "
-            "heads or samples, or a device backend."
+            f"memory, but the {device.type} has {total / 2**30:,.1f} GiB. {advice}"
         )

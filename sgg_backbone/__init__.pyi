@@ -3,6 +3,8 @@ from .data import Scenes as Scenes
 from .data import Vocabulary as Vocabulary
 from .data import load_dataset as load_dataset
 from .data import synthetic_dataset as synthetic_dataset
+from .data.batches import Batch as Batch
+from .data.statistics import TrainingStatistics as TrainingStatistics
 from .drawing.named_graph import NamedGraph as NamedGraph
 from .drawing.picture import draw_scene_graph as draw_scene_graph
 from .graphs import Prediction as Prediction
@@ -12,6 +14,7 @@ from .io.errors import DataError as DataError
 from .metrics import Evaluator as Evaluator
 from .models import CFEN as CFEN
 from .models import TCAR as TCAR
+from .models import Backbone as Backbone
 from .models import BiTreeLSTM as BiTreeLSTM
 from .models import FrequencyTable as FrequencyTable
 from .models import Transformer as Transformer

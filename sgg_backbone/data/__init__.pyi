@@ -1,10 +1,13 @@
 from .dataset import Dataset as Dataset
-from .formats.export import write_coco as write_coco
-from .formats.hub import download_dataset as download_dataset
-from .formats.registry import load_dataset as load_dataset
-from .formats.registry import load_vocabulary as load_vocabulary
+from .export import write_coco as write_coco
+from .hub import download_dataset as download_dataset
 from .inspection import inspect_dataset as inspect_dataset
 from .inspection import plot_long_tail as plot_long_tail
+from .readers.format import Format as Format
+from .readers.source import Source as Source
+from .registry import FORMATS as FORMATS
+from .registry import load_dataset as load_dataset
+from .registry import load_vocabulary as load_vocabulary
 from .scenes import Scenes as Scenes
 from .subsets import most_frequent as most_frequent
 from .subsets import resplit as resplit

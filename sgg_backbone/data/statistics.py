@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from sgg_backbone.data import Scenes, Vocabulary
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.io.arrays import as_integers
 
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from sgg_backbone.data import Scenes
-from sgg_backbone.data.formats.records import Box, Category, Id, Name, category_names, validated
 from sgg_backbone.data.images.alignment import with_photo_sizes
+from sgg_backbone.data.readers.records import Box, Category, Id, Name, category_names, validated
 from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.features.detectors import Detections
 from sgg_backbone.graphs import check_boxes

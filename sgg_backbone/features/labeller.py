@@ -18,8 +18,8 @@ from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.features.class_names import labels_named
 from sgg_backbone.features.matches import Detected, label_with_nms
 from sgg_backbone.io.errors import DataError
-from sgg_backbone.models import geometry
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn import geometry
+from sgg_backbone.nn.seeds import seeded
 
 MIN_LABEL_SCORE = 0.02
 

@@ -1,4 +1,4 @@
-"""What the training loop and the inference path need of a model."""
+"""The base class of every scene-graph model, built in or the user's own."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -18,16 +18,40 @@ class DivergedError(ValueError):
 
 
 class Backbone(nn.Module, ABC):
-    """A predicate classifier in four stages: `encode`, `pair_features`, ``head`` and `fuse`.
+    """The base class of a model that predicts the predicate of each pair of objects.
 
-    The stages are apart so that a crowded image can be scored some pairs at a time, and so that
-    the head can run elsewhere, such as on a quantum device.
+    A model runs in four stages: `encode` sees whole images, `pair_features` describes some pairs,
+    ``head`` classifies each description, and `fuse` gives the logits. The stages are separate so
+    that a crowded image can be scored in chunks of pairs, and so that the head can be replaced, or
+    run on a quantum device.
+
+    A subclass passes its head to ``super().__init__``, and defines `encode` and `pair_features`::
+
+        class LabelsAndBoxes(Backbone):
+            def __init__(self, head: nn.Module, num_classes: int, width: int = 32) -> None:
+                super().__init__(head)  # This head takes 2 * width features.
+                self.labels = nn.Embedding(num_classes, width)  # Class 0 is background.
+                self.boxes = nn.Linear(4, width)
+
+            def encode(self, batch: Batch) -> Tensor:
+                return self.labels(batch.labels) + self.boxes(batch.boxes)  # (objects, width)
+
+            def pair_features(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
+                return context[batch.pairs[rows]].flatten(1)[None]  # (1, rows, 2 * width)
+
+    The first axis of the pair features counts *branches*: descriptions of one pair that all go
+    through the head. Most models have one. CFEN has two, and overrides `fuse` to combine them.
+    Override `extra_loss` to add a term to the cross-entropy, and `prepare` to take counts from the
+    training data. Keep such counts in buffers, since only the ``state_dict`` is saved. `Batch`
+    lists what a model is given.
 
     Attributes:
-        head: Maps ``(rows, features)`` to ``(rows, predicates + 1)``, each row by itself.
-        calibration: If there is one, it gives the loss, and shifts the logits at inference.
-        context_pairs: Pairs that each training image must bring beside those with a target.
-        union_features: The width of the union-box features that it reads; 0 for none.
+        head: Maps ``(rows, features)`` to ``(rows, predicates + 1)``, each row independently.
+            Column 0 is background, which means no relation.
+        calibration: Optional. It replaces the cross-entropy, and shifts the logits at inference.
+        context_pairs: How many extra pairs, with no target, to sample from each training image.
+            Set it in a model whose pairs attend to each other.
+        union_features: Set it to the width of ``batch.union_features`` to have those computed.
     """
 
     context_pairs = 0
@@ -38,11 +62,11 @@ class Backbone(nn.Module, ABC):
         self.head, self.calibration = head, calibration
 
     def prepare(self, scenes: Scenes) -> None:
-        """Take what is counted, not learned, from the training scenes before the first step."""
+        """Take any counts that the model needs from the training split, before the first step."""
 
     @abstractmethod
     def encode(self, batch: Batch) -> Any:
-        """Do the work that needs whole images. The result is for this model's methods alone."""
+        """Return the context, in any form: all that is computed once for a batch's images."""
 
     @abstractmethod
     def pair_features(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
@@ -78,10 +102,10 @@ class Backbone(nn.Module, ABC):
         return loss + self.extra_loss(context, outputs, batch)
 
     def extra_loss(self, context: Any, outputs: Tensor, batch: Batch) -> Tensor | float:
-        """Return the model's own terms, given the outputs ``(branches, targets, classes)``.
+        """Return extra loss terms, given the head's outputs ``(branches, targets, classes)``.
 
-        ``context`` is None where the head alone is trained. A mean must be weighted by
-        `sgg_backbone.nn.distributed.weight_of`, as `cross_entropy` is.
+        ``context`` is None when only the head is trained. For distributed training, multiply a mean
+        by `sgg_backbone.nn.distributed.weight_of`, as `cross_entropy` does.
         """
         return 0.0
 
@@ -91,7 +115,7 @@ class Backbone(nn.Module, ABC):
 
 
 def normalised_features(features: Tensor | None, width: int, owner: str) -> Tensor:
-    """Return each row of visual features with mean 0 and variance 1, if it has this width."""
+    """Check the width of visual features, and normalise each row to mean 0 and variance 1."""
     if features is None or features.shape[1] != width:
         found = "none" if features is None else features.shape[1]
         raise DataError(

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from sgg_backbone.data.batches import Batch
-from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.prior import PredicatePrior
 from sgg_backbone.models.tree_lstm import BiTreeLSTM
+from sgg_backbone.nn import geometry
 from sgg_backbone.nn.distributed import gathered
 from sgg_backbone.nn.losses import dm_loss
 from sgg_backbone.triplets.calibration import TripletCalibration

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from sgg_backbone.data.batches import Batch
-from sgg_backbone.models import geometry
 from sgg_backbone.models.backbone import Backbone, normalised_features
-from sgg_backbone.models.fusion import Fusion, fuse
 from sgg_backbone.models.transformer import Transformer
+from sgg_backbone.nn import geometry
+from sgg_backbone.nn.fusion import Fusion, fuse
 from sgg_backbone.nn.losses import cross_entropy
 from sgg_backbone.triplets.calibration import TripletCalibration
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.nn import distributed
 from sgg_backbone.nn.losses import class_weights
 from sgg_backbone.nn.precision import Precision, autocast
+from sgg_backbone.nn.seeds import seeded
 
 # What a seed is used for, so that the streams are independent.
 _ORDER, _STEP = 0, 1
@@ -224,18 +224,6 @@ def _learnable_images(scenes: Scenes) -> NDArray[np.int64]:
             "training images have none."
         )
     return images
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's generators for the CPU and ``device``, and put them back afterwards."""
-    gpus = [device] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
-        yield
 
 
 def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:

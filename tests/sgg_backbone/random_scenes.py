@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from sgg_backbone import CFEN, BiTreeLSTM, SceneGraph, Scenes
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 
 CLASSES, PREDICATES = 5, 4
 

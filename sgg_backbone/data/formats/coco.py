@@ -9,9 +9,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.formats.confinement import require_inside
-from sgg_backbone.data.formats.folders import files_by_split, find_photos
-from sgg_backbone.data.formats.records import (
+from sgg_backbone.data.readers.confinement import require_inside
+from sgg_backbone.data.readers.folders import files_by_split, find_photos
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.records import (
     Box,
     Category,
     Id,
@@ -22,6 +23,7 @@ from sgg_backbone.data.formats.records import (
     numbering,
     validated,
 )
+from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
@@ -63,14 +65,17 @@ class _File(TypedDict):
     rel_annotations: list[_Relation]
 
 
-def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
-    """Read parsed COCO files, one a split. Their categories are joined by name, not by id."""
-    files = files_by_split(contents)
-    classes, predicates = {}, {}
+def _is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and not _File.__required_keys__.isdisjoint(content)
+
+
+def _read(found: list[Path], source: Source) -> Dataset:
+    """Read one file for each split. Their categories are joined by name, not by id."""
+    files = files_by_split(found)
+    contents, classes, predicates = {}, {}, {}
     for file in files.values():
         with located(file):
-            # In place, so that a large file is not held twice.
-            contents[file] = content = validated(contents[file], _File)
+            contents[file] = content = validated(source.pop_json(file), _File)
             classes[file] = category_names(content["categories"], "categories")
             predicates[file] = category_names(content["rel_categories"], "rel_categories")
     vocabulary = Vocabulary.from_names(
@@ -86,9 +91,9 @@ def read_coco(contents: dict[Path, Any], source: Path) -> Dataset:
             places = (file.parent, file.parent / "images", file.parent / split)
             images = _images(content["images"], places)
             _annotate(images, content, label_of, predicate_of)
-            scenes = join_records(list(images.values()), source)
-            splits[split] = _with_arrays(scenes, content, file.parent, source)
-    return Dataset(vocabulary, splits, str(source))
+            scenes = join_records(list(images.values()), source.path)
+            splits[split] = _with_arrays(scenes, content, file.parent, source.path)
+    return Dataset(vocabulary, splits, str(source.path))
 
 
 def _annotate(
@@ -178,3 +183,8 @@ def _images(records: Sequence[_Image], places: Sequence[Path]) -> dict[Id, Image
 
 def _dangling(record: str, fields: Mapping[str, Any], key: str, table: str) -> DataError:
     return DataError(f"{record} has {key} {fields[key]!r}, which is not among the {table}.")
+
+
+FORMAT = Format(
+    "COCO with relations", lambda source: source.json_files(_is_coco), _read, priority=-2
+)

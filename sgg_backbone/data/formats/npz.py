@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sgg_backbone.data.dataset import Dataset, Omission
-from sgg_backbone.data.formats.folders import child, folder_split, named, visible
 from sgg_backbone.data.formats.vg150 import DICTIONARY_NAME, STORE_NAME, read_dictionary, read_vg150
+from sgg_backbone.data.readers.folders import child, folder_split, named, visible
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.graphs import SceneGraph
@@ -36,9 +38,9 @@ class _Image(NamedTuple):
     unread: list[str]
 
 
-def read_npz(files: list[Path], source: Path) -> Dataset:
+def _read(files: list[Path], source: Source) -> Dataset:
     """Read the files; names and splits come from VG150's files in the folder or its parent."""
-    folder = (source if source.is_dir() else source.parent).absolute()
+    folder = (source.path if source.path.is_dir() else source.path.parent).absolute()
     neighbours = visible(folder) + visible(folder.parent)
     listed = _listed_splits(neighbours)
     groups = defaultdict(list)
@@ -58,10 +60,10 @@ def read_npz(files: list[Path], source: Path) -> Dataset:
         )
     splits = {split: replace(s, has_boxes=True in examples) for split, s in splits.items()}
     for reason in dict.fromkeys(each.reason for each in omissions):
-        _log.warning(printable(f"{source}: the arrays that {reason} are not used."))
+        _log.warning(printable(f"{source.path}: the arrays that {reason} are not used."))
     dictionaries = named(named(neighbours, DICTIONARY_NAME), ".*sgg.*")
     vocabulary = read_dictionary(dictionaries[0]) if dictionaries else _numbered(splits, source)
-    return Dataset(vocabulary, splits, str(source), tuple(omissions))
+    return Dataset(vocabulary, splits, str(source.path), tuple(omissions))
 
 
 def _listed_splits(neighbours: list[Path]) -> dict[str, str]:
@@ -121,15 +123,18 @@ def _image(file: Path, width: int | None) -> _Image:
     return _Image(SceneGraph(boxes, labels, relations), features, _BOXES in arrays, unread)
 
 
-def _numbered(splits: dict[str, Scenes], source: Path) -> Vocabulary:
+def _numbered(splits: dict[str, Scenes], source: Source) -> Vocabulary:
     classes = max(scenes.labels.max(initial=0) for scenes in splits.values())
     predicates = max(scenes.relations[:, 2].max(initial=0) for scenes in splits.values())
     if max(classes, predicates) > MAX_UNNAMED:
         raise DataError(
-            f"{source}: with no dictionary, labels and predicates may reach {MAX_UNNAMED}, "
+            f"{source.path}: with no dictionary, labels and predicates may reach {MAX_UNNAMED}, "
             f"but they reach {classes} and {predicates}."
         )
     return Vocabulary.from_names(
         (f"class {i + 1}" for i in range(classes)),
         (f"predicate {i + 1}" for i in range(predicates)),
     )
+
+
+FORMAT = Format("per-image .npz", lambda source: source.files(r".*\.npz"), _read, priority=-4)

@@ -9,9 +9,11 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
-from sgg_backbone.data.formats.confinement import require_inside
-from sgg_backbone.data.formats.folders import child, find_photos, named, visible
-from sgg_backbone.data.formats.records import Name, validated
+from sgg_backbone.data.readers.confinement import require_inside
+from sgg_backbone.data.readers.folders import child, find_photos, named, visible
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.records import Name, validated
+from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.scenes import Scenes, box_extents
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
 from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, ranges, refuse
@@ -41,6 +43,15 @@ class _Listing(TypedDict):
     image_id: int
     width: float
     height: float
+
+
+def _find(source: Source) -> list[Path]:
+    # Visual Genome folders often hold imdb_1024.h5, the photos, beside the annotations.
+    stores = named(source.entries, STORE_NAME) or named(source.entries, r".*\.(h5|hdf5)")
+    # The two published files differ only in attributes, which are not read.
+    if len({store.name.lower().replace("-with-attri", "") for store in stores}) > 1:
+        raise DataError(f"{source.path} holds {', '.join(s.name for s in stores)}. Pass one file.")
+    return stores[-1:]
 
 
 def read_vg150(file: Path, with_photos: bool = True) -> Dataset:
@@ -216,3 +227,12 @@ def _with_listing(scenes: Scenes, file: Path, with_photos: bool) -> Scenes:
 def _scaled(sizes: np.ndarray) -> np.ndarray:
     sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, np.nan)
     return sizes / sizes.max(1, keepdims=True) * LONG_SIDE
+
+
+FORMAT = Format(
+    "VG150 HDF5",
+    _find,
+    lambda files, _: read_vg150(files[0]),
+    priority=-1,
+    read_vocabulary=lambda path: read_dictionary(path) if named([path], DICTIONARY_NAME) else None,
+)

@@ -7,9 +7,11 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset, Omission
-from sgg_backbone.data.formats.folders import child, files_by_split
-from sgg_backbone.data.formats.records import Id, ImageRecord, join_records, validated
 from sgg_backbone.data.formats.vg150 import image_listing, photo_paths
+from sgg_backbone.data.readers.folders import child, files_by_split
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.records import Id, ImageRecord, join_records, validated
+from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary, name_key
 from sgg_backbone.io.errors import DataError, located
 
@@ -61,18 +63,24 @@ class _Numbering:
         return True
 
 
-def read_visual_genome(contents: dict[Path, Any], source: Path) -> Dataset:
-    """Read parsed files, keeping every name. An object is as its id's first mention has it."""
+def _is_visual_genome(content: Any) -> bool:
+    return isinstance(content, list) and any(
+        isinstance(image, dict) and "relationships" in image for image in content
+    )
+
+
+def _read(files: list[Path], source: Source) -> Dataset:
+    """Read the files, keeping every name. An object id keeps the box and name that it first has."""
     numbering = _Numbering()
     splits, omissions = {}, []
-    for split, file in files_by_split(contents).items():
+    for split, file in files_by_split(files).items():
         listing = child(file.parent, "image_data.json")
         sizes = image_listing(listing) if listing else {}
         images: dict[int, ImageRecord] = {}
         blank = 0
         with located(file):
             # One image at a time, so that the parsed file is not held twice.
-            for row, content in enumerate(contents.pop(file)):
+            for row, content in enumerate(source.pop_json(file)):
                 with located(f"image {row}"):
                     record = validated(content, _Image)
                     if (id_ := record["image_id"]) in images:
@@ -83,8 +91,16 @@ def read_visual_genome(contents: dict[Path, Any], source: Path) -> Dataset:
             if photos := photo_paths(file.parent, [image.name for image in records]):
                 for image, photo in zip(records, photos, strict=True):
                     image.photo = photo
-            splits[split] = join_records(records, source)
+            splits[split] = join_records(records, source.path)
         if blank:
             omissions.append(Omission(split, "relations", blank, "have a blank name"))
     vocabulary = Vocabulary(tuple(numbering.classes), tuple(numbering.predicates))
-    return Dataset(vocabulary, splits, str(source), omissions=tuple(omissions))
+    return Dataset(vocabulary, splits, str(source.path), omissions=tuple(omissions))
+
+
+FORMAT = Format(
+    "Visual Genome's relationships.json",
+    lambda source: source.json_files(_is_visual_genome),
+    _read,
+    priority=-2,
+)

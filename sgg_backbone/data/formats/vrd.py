@@ -7,8 +7,9 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.formats.folders import child, files_by_split, find_photos
-from sgg_backbone.data.formats.records import (
+from sgg_backbone.data.readers.folders import child, files_by_split, find_photos
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.records import (
     Box,
     ImageRecord,
     Name,
@@ -16,6 +17,7 @@ from sgg_backbone.data.formats.records import (
     numbering,
     validated,
 )
+from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.io.errors import DataError, located
 from sgg_backbone.io.files import read_json
@@ -37,21 +39,26 @@ class _Size(TypedDict):
     height: float
 
 
-def read_vrd(contents: Mapping[Path, Any], source: Path) -> Dataset:
-    """Read parsed annotation files, with ``objects.json`` and ``predicates.json`` beside them."""
-    folder = next(iter(contents)).parent
+def _is_vrd(content: Any) -> bool:
+    """Whether it maps names to lists. Other formats do too, so this one has a low priority."""
+    return isinstance(content, dict) and (not content or list in map(type, content.values()))
+
+
+def _read(files: list[Path], source: Source) -> Dataset:
+    """Read annotation files, with ``objects.json`` and ``predicates.json`` beside them."""
+    folder = files[0].parent
     classes, predicates = _names(folder, "objects.json"), _names(folder, "predicates.json")
     vocabulary = Vocabulary.from_names(distinct_names(classes), distinct_names(predicates))
     label_of = numbering(dict(enumerate(classes)), vocabulary.classes)
     predicate_of = numbering(dict(enumerate(predicates)), vocabulary.predicates)
     splits = {}
-    for split, file in files_by_split(contents).items():
+    for split, file in files_by_split(files).items():
         sizes = _sizes(child(folder, f"{split}_image_metadata.json"))
         photos = _photo_folder(folder, split)
         with located(file):
-            images = _images(contents[file], label_of, predicate_of, sizes, photos)
-            splits[split] = join_records(images, source, _published_photos(folder))
-    return Dataset(vocabulary, splits, str(source))
+            images = _images(source.pop_json(file), label_of, predicate_of, sizes, photos)
+            splits[split] = join_records(images, source.path, _published_photos(folder))
+    return Dataset(vocabulary, splits, str(source.path))
 
 
 def _images(
@@ -121,3 +128,6 @@ def _photo_folder(folder: Path, split: str) -> Path | None:
     places = [folder, folder / "sg_dataset", _published_photos(folder)]
     candidates = [*(place / f"sg_{split}_images" for place in places), folder / "images"]
     return next((candidate for candidate in candidates if candidate.is_dir()), None)
+
+
+FORMAT = Format("VRD JSON", lambda source: source.json_files(_is_vrd), _read, priority=-3)

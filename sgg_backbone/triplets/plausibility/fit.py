@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sgg_backbone.io.arrays import as_floats
 from sgg_backbone.io.errors import DataError
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner, subject_chunks
 from sgg_backbone.triplets.plausibility.evidence import Evidence, usage
 from sgg_backbone.triplets.plausibility.networks import (

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from sgg_backbone.models.fusion import Fusion, fuse
+from sgg_backbone.nn.fusion import Fusion, fuse
 
 _ROWS_AT_ONCE = 16_384
 

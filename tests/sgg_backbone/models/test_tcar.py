@@ -14,10 +14,11 @@ from sgg_backbone import TCAR, DataError, Transformer, TripletCalibration, Tripl
 from sgg_backbone.data.batches import Batcher
 from sgg_backbone.inference.logits import predict_logits
 from sgg_backbone.io.arrays import offsets_of
-from sgg_backbone.models import geometry, transformer
-from sgg_backbone.models.fusion import fuse
+from sgg_backbone.models import transformer
 from sgg_backbone.models.tcar import relative_spatial_features
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn import geometry
+from sgg_backbone.nn.fusion import fuse
+from sgg_backbone.nn.seeds import seeded
 from tests.sgg_backbone.random_scenes import CLASSES, PREDICATES, random_scenes, small_cfen
 
 

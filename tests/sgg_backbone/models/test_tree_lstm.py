@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg_backbone import BiTreeLSTM
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 
 
 def recursive_states(lstm, inputs, parents):

@@ -3,7 +3,7 @@
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sgg_backbone.data import Scenes
-from sgg_backbone.data.box_means import union_features
-from sgg_backbone.data.trees import spanning_trees
+from sgg_backbone.data.batches.pooling import union_features
+from sgg_backbone.data.batches.trees import spanning_trees
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.io.arrays import offsets_of, ranges
 
 # Real data has boxes with no width or height; geometry divides by both.

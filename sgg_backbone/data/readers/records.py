@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from sgg_backbone.data.formats.confinement import require_inside
+from sgg_backbone.data.readers.confinement import require_inside
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.io.arrays import offsets_of

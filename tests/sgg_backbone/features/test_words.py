@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError
-from sgg_backbone.triplets.words import TextEncoder, glove_vectors
+from sgg_backbone.features.words import TextEncoder, glove_vectors
 
 GLOVE = "4 2\nnext 1 2\nto name@domain.com 9 9\nto 3 6\nMan 0 1 \nman 7 7\n\n"
 SAVED_AS = [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]

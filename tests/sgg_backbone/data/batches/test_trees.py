@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg_backbone.data.trees import affinity, spanning_trees
+from sgg_backbone.data.batches.trees import affinity, spanning_trees
 from tests.sgg_backbone.random_scenes import random_scenes
 
 

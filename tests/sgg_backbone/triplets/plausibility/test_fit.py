@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError, TripletTable, fit_triplet_plausibility
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 from sgg_backbone.triplets.plausibility import (
     auc,
     combiner,

@@ -9,7 +9,7 @@ from sgg_backbone.graphs import MAX_BOXES
 from tests.sgg_backbone.data import samples
 from tests.sgg_backbone.data.samples import CLASSES, IMAGES, JUNK, PREDICATES, places, put, write
 
-FORMATS = [samples.vrd, samples.coco, samples.visual_genome]
+MAKERS = [samples.vrd, samples.coco, samples.visual_genome]
 COCO, VRD, RAW = "train/_annotations.coco.json", "annotations_train.json", "relationships.json"
 
 
@@ -27,13 +27,13 @@ def read(path, split="train"):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-@pytest.mark.parametrize("make", FORMATS)
+@pytest.mark.parametrize("make", MAKERS)
 def test_folder_and_file_give_the_scenes(tmp_path, make, encoding):
     write(tmp_path, make(), encoding)
     assert read(tmp_path) == read(tmp_path / next(iter(make()))) == in_words(IMAGES)
 
 
-@pytest.mark.parametrize("make", FORMATS)
+@pytest.mark.parametrize("make", MAKERS)
 @settings(max_examples=10)
 @given(data=st.data())
 def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, make, data):
@@ -49,7 +49,7 @@ def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, 
     assert read(write(tmp_path_factory.mktemp("data"), files)) == in_words(IMAGES)
 
 
-@pytest.mark.parametrize("make", FORMATS)
+@pytest.mark.parametrize("make", MAKERS)
 @settings(max_examples=150)
 @given(data=st.data())
 def test_any_damage_gives_a_result_or_names_the_file(tmp_path_factory, make, data):
@@ -97,7 +97,7 @@ def test_errors_name_the_file_the_record_and_the_cause(tmp_path, make, place, va
         load_dataset(write(tmp_path, files))
 
 
-@pytest.mark.parametrize("make", FORMATS)
+@pytest.mark.parametrize("make", MAKERS)
 def test_cut_off_and_legacy_encoded_files(tmp_path, make):
     with pytest.raises(DataError, match="Save it as UTF-8"):
         load_dataset(write(tmp_path, make(), "cp1252"))
@@ -105,15 +105,6 @@ def test_cut_off_and_legacy_encoded_files(tmp_path, make):
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(DataError, match=f"{file.name}.*cut off"):
         load_dataset(tmp_path)
-
-
-def test_missing_empty_and_foreign_paths(tmp_path):
-    with pytest.raises(DataError, match="does not exist"):
-        load_dataset(tmp_path / "nothing")
-    with pytest.raises(DataError, match="holds no annotations"):
-        load_dataset(tmp_path)
-    with pytest.raises(DataError, match="does not hold annotations"):
-        load_dataset(samples.save(tmp_path / "settings.json", {"lr": 1}))
 
 
 def test_too_many_boxes(tmp_path):

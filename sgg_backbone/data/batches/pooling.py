@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgg_backbone.data import Scenes
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.io.arrays import offsets_of
 
 

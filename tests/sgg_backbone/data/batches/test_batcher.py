@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg_backbone.data.batches import Batcher, normalise_boxes
+from sgg_backbone.data.batches.batcher import Batcher, normalise_boxes
 from tests.sgg_backbone.random_scenes import random_scenes
 
 COUNTS = st.lists(st.integers(0, 6), min_size=1, max_size=5)

@@ -9,9 +9,9 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.formats.coco import FILE_NAME
-from sgg_backbone.data.formats.folders import split_named
-from sgg_backbone.data.formats.records import Category, validated
-from sgg_backbone.data.formats.registry import load_dataset
+from sgg_backbone.data.readers.folders import split_named
+from sgg_backbone.data.readers.records import Category, validated
+from sgg_backbone.data.registry import load_dataset
 from sgg_backbone.io.errors import DataError, located, vision_extra
 from sgg_backbone.io.files import read_json, safe_name, staged_folder, write_json
 

@@ -28,10 +28,10 @@ def checked_seed(seed: object) -> int | None:
 
 def choice(name: str, value: object, options: Mapping[str, T]) -> T:
     """Return the option that ``value`` names, ignoring letter case and surrounding spaces."""
-    key = str(value).strip().lower()
-    if key not in options:
-        raise ValueError(f"Unknown {name} {value!r}. Choose from {', '.join(map(repr, options))}.")
-    return options[key]
+    for key, option in options.items():
+        if key.lower() == str(value).strip().lower():
+            return option
+    raise ValueError(f"Unknown {name} {value!r}. Choose from {', '.join(map(repr, options))}.")
 
 
 def picture_file(name: str, value: str | Path) -> Path:

@@ -6,15 +6,14 @@ head's parameters, and without the gain a control would lose for the size of its
 
 import math
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from qphead.arguments import whole_number
-from qphead.circuits import HeadCircuit
-from qphead.circuits.observables import Observables
+from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, Observables, ObservablesLike
+from qphead.circuits.rewrite.definitions import expanded
 from qphead.head import QPHead, check_width, unit_gain
 from qphead.layer import QuantumLayer
 
@@ -47,9 +46,10 @@ def _independent_copy(layer: QuantumLayer) -> QuantumLayer:
 
 
 class UnentangledHead(QPHead):
-    """A `QPHead` whose ansatz has no CNOTs. It takes the same arguments, except for ``layer``.
+    """A `QPHead` whose ansatz has only its one-qubit gates, and only the weights of those.
 
-    The encoding is kept, and an amplitude encoding is itself an entangled state.
+    It takes the same arguments, except for ``layer``. The encoding is kept, and that may entangle
+    too, as an amplitude encoding does.
     """
 
     def __init__(
@@ -60,19 +60,22 @@ class UnentangledHead(QPHead):
 
 
 class _UnentangledLayer(QuantumLayer):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        weights, body = set(self.definition.weight_params), self.definition.body.copy_empty_like()
-        in_ansatz = False
-        for gate in self.definition.body.data:
-            # A re-uploaded encoding has CNOTs too. They follow a rotation by an input.
-            if gate.params:
-                in_ansatz = not weights.isdisjoint(gate.params[0].parameters)
-            if len(gate.qubits) == 1 or not in_ansatz:
-                body.append(gate)
-        self.definition = replace(self.definition, body=body)
-        self._run_on(self.backend, self.seed)
-        self._prepare()
+    def _assemble(self, definition: HeadCircuit, *arguments: Any) -> None:
+        layers = [expanded(each).copy() for each in definition.layers]
+        for layer in layers:
+            layer.data = [gate for gate in layer.data if len(gate.qubits) == 1]
+        assert definition.encoding is not None
+        bare = HeadCircuit.from_layers(definition.encoding, layers, definition.observables)
+        _check_weights(bare, "Without its multi-qubit gates, the ansatz")
+        super()._assemble(bare, *arguments)
+
+
+def _check_weights(circuit: HeadCircuit, subject: str) -> None:
+    if not circuit.weight_params:
+        raise ValueError(
+            f"{subject} has no weights, so this control would have none to train. Use another "
+            "ansatz, or compare with FrozenCircuitHead."
+        )
 
 
 class _ClassicalHead(nn.Module):
@@ -121,17 +124,18 @@ class BottleneckHead(_ClassicalHead):
         in_features: int,
         num_classes: int,
         *,
-        num_qubits: int = 4,
-        num_layers: int = 2,
+        num_qubits: int | None = None,
+        num_layers: int | None = None,
         num_heads: int = 4,
-        encoding: str = "amplitude",
-        ansatz: str = "sel",
-        observables: str = "z",
+        encoding: EncodingLike = "amplitude",
+        ansatz: AnsatzLike = "sel",
+        observables: ObservablesLike = "z",
         gain: float | None = None,
     ) -> None:
         circuit = HeadCircuit.from_template(num_qubits, num_layers, encoding, ansatz, observables)
+        _check_weights(circuit, "The ansatz")
         inputs, outputs = circuit.num_features, len(circuit.observables)
-        gain = unit_gain(num_qubits) if gain is None else gain
+        gain = unit_gain(circuit.num_qubits) if gain is None else gain
         super().__init__(in_features, num_classes, num_heads, inputs, outputs, gain)
         count = len(circuit.weight_params)
         self.weight = nn.Parameter(torch.randn(num_heads * count))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
-from qphead.circuits import HeadCircuit, ObservablesLike, ParametersLike
+from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, ObservablesLike, ParametersLike
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -34,20 +34,26 @@ class QuantumLayer(TorchConnector):
     is measured. Features, weights and outputs have the order of PennyLane's templates.
 
     Args:
-        num_qubits: Qubits in one head.
-        num_layers: Layers of the ansatz.
+        num_qubits: Qubits in one head. By default, the width of an encoding or an ansatz that is
+            given ready-made, or else 4.
+        num_layers: Layers of the ansatz; 2 by default. A ready-made circuit is never repeated.
         num_heads: Circuits side by side.
-        encoding: ``"amplitude"`` (2ⁿ features a head) or ``"angle"`` (n features).
-        ansatz: ``"sel"`` or ``"bel"``.
+        encoding: ``"amplitude"`` (2ⁿ features a head), ``"angle"`` (n features), another name in
+            ``ENCODINGS``, an ``Encoding`` or its class, or a Qiskit feature map or its function.
+        ansatz: ``"sel"``, ``"bel"``, another name in ``ANSATZE``, a ``QuantumCircuit``, or a
+            function ``(num_qubits, num_layers)`` that returns one. Qiskit's own functions, such as
+            ``real_amplitudes``, get ``num_layers`` as their ``reps``.
         observables: ``"z"``, ``"parities"``, or one ``SparsePauliOp`` for each output of a head.
         backend: Where the circuits run.
         shots: Samples for each circuit; by default, the backend's own. ``None`` leaves shot noise
             out, on every backend but a device.
         seed: Fixes the initial weights and the stream of samples.
-        reupload: Whether the encoding is repeated before every layer.
+        reupload: Whether the encoding is repeated before every layer. Your own ansatz says where
+            its layers end with a barrier between them.
 
     Attributes:
-        weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]).
+        weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]). Your own
+            ansatz's follow its ``parameters``.
         definition: The circuit of one head, with its parameters and observables.
     """
 
@@ -55,11 +61,11 @@ class QuantumLayer(TorchConnector):
 
     def __init__(
         self,
-        num_qubits: int = 4,
-        num_layers: int = 2,
+        num_qubits: int | None = None,
+        num_layers: int | None = None,
         num_heads: int = 4,
-        encoding: str = "amplitude",
-        ansatz: str = "sel",
+        encoding: EncodingLike = "amplitude",
+        ansatz: AnsatzLike = "sel",
         observables: ObservablesLike = "z",
         backend: BackendLike = "exact",
         shots: int | EllipsisType | None = ...,

@@ -1,51 +1,60 @@
 """An encoding is a circuit, and a map from features to that circuit's parameters."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeAlias
 
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
-from torch import Tensor
+from torch import Tensor, nn
 
-from qphead.arguments import whole_number
+from qphead.arguments import choice, whole_number
 from qphead.circuits.ansatze import MAX_QUBITS
 
 MAX_AMPLITUDE_QUBITS = 30
 
 
-class Encoding(ABC):
-    """Puts ``num_features`` numbers into ``num_qubits`` qubits."""
+class Encoding:
+    """Puts ``num_features`` numbers into ``num_qubits`` qubits.
+
+    A subclass sets the three attributes. It overrides `angles` if the features are not themselves
+    the circuit's parameters.
+
+    Attributes:
+        circuit: A unitary circuit, whose parameters are all inputs.
+    """
 
     num_qubits: int
     num_features: int
+    circuit: QuantumCircuit
 
-    @property
-    @abstractmethod
-    def circuit(self) -> QuantumCircuit:
-        """The parameterised circuit, of standard gates."""
-
-    @abstractmethod
     def angles(self, features: Tensor) -> Tensor:
-        """Map ``(..., num_features)`` to the values of ``circuit.parameters``, differentiably."""
+        """Map ``(..., num_features)`` to the values of ``circuit.parameters``, in that order.
+
+        Use torch functions, so that gradients reach the features, and keep the features' device
+        and dtype. Each row must depend on its own features alone.
+        """
+        return features
 
 
-class AngleEncoding(Encoding):
+class FeatureMap(Encoding):
+    """A Qiskit circuit, such as ``zz_feature_map(3)``, with a feature for each parameter."""
+
+    def __init__(self, circuit: QuantumCircuit) -> None:
+        self.circuit = circuit.copy()
+        self.num_qubits, self.num_features = circuit.num_qubits, circuit.num_parameters
+
+
+class AngleEncoding(FeatureMap):
     """RX(x_q) on each qubit q, as in PennyLane's ``AngleEmbedding``."""
 
     def __init__(self, num_qubits: int) -> None:
-        self.num_qubits = whole_number("num_qubits", num_qubits, most=MAX_QUBITS)
-        self.num_features = self.num_qubits
-
-    @cached_property
-    def circuit(self) -> QuantumCircuit:
-        circuit = QuantumCircuit(self.num_qubits, name="angle")
-        for qubit, angle in enumerate(ParameterVector("x", self.num_qubits)):
+        width = whole_number("num_qubits", num_qubits, most=MAX_QUBITS)
+        circuit = QuantumCircuit(width, name="angle")
+        for qubit, angle in enumerate(ParameterVector("x", width)):
             circuit.rx(angle, qubit)
-        return circuit
-
-    def angles(self, features: Tensor) -> Tensor:
-        return features
+        super().__init__(circuit)
 
 
 class AmplitudeEncoding(Encoding):
@@ -113,7 +122,37 @@ def _between_cnots(angles: Tensor) -> Tensor:
     return angles[..., steps ^ (steps >> 1)] / size
 
 
-ENCODINGS: dict[str, type[AngleEncoding | AmplitudeEncoding]] = {
+EncodingLike: TypeAlias = (
+    str | Encoding | QuantumCircuit | Callable[[int], Encoding | QuantumCircuit]
+)
+
+# Add a class or a function of num_qubits here, and its name works wherever "angle" does.
+ENCODINGS: dict[str, Callable[[int], Encoding | QuantumCircuit]] = {
     "angle": AngleEncoding,
     "amplitude": AmplitudeEncoding,
 }
+
+
+def build_encoding(encoding: EncodingLike, num_qubits: int) -> Encoding:
+    """Return ``encoding`` as an `Encoding`. A class or a function is called with ``num_qubits``."""
+    given = choice("encoding", encoding, ENCODINGS) if isinstance(encoding, str) else encoding
+    if callable(given) and not isinstance(given, Encoding):
+        given = given(num_qubits)
+    if isinstance(given, QuantumCircuit):
+        given = FeatureMap(given)
+    if not isinstance(given, Encoding):
+        raise TypeError(
+            f"encoding must be one of {', '.join(map(repr, ENCODINGS))}, an Encoding, a "
+            f"QuantumCircuit, or a function of num_qubits that returns one, but it gave {given!r}."
+        )
+    if missing := sorted({"num_qubits", "num_features", "circuit"}.difference(dir(given))):
+        raise TypeError(
+            f"An Encoding needs num_qubits, num_features and circuit, but {type(given).__name__} "
+            f"has no {' or '.join(missing)}. Set that in its __init__."
+        )
+    if isinstance(given, nn.Module) and any(each.requires_grad for each in given.parameters()):
+        raise TypeError(
+            f"An Encoding must be fixed, but {type(given).__name__} has trainable parameters, "
+            "which no optimiser would find. Put them in a module in front of the layer."
+        )
+    return given

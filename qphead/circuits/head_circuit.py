@@ -1,23 +1,26 @@
 """One head: its circuit, which parameters are inputs and which are weights, and its outputs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter
+from qiskit.circuit import Parameter, ParameterVector
 from torch import Tensor
 
-from qphead.arguments import choice
-from qphead.circuits.ansatze import ANSATZE
-from qphead.circuits.encodings import ENCODINGS, AmplitudeEncoding, Encoding
+from qphead.arguments import whole_number
+from qphead.circuits.ansatze import MAX_QUBITS, AnsatzLike, build_ansatz, split_layers
+from qphead.circuits.encodings import AmplitudeEncoding, Encoding, EncodingLike, build_encoding
 from qphead.circuits.observables import Observables, ObservablesLike
+from qphead.circuits.rewrite.definitions import instructions
 from qphead.circuits.rewrite.layouts import without_layout
 from qphead.circuits.rewrite.unitary import unitary_part
 
 ParametersLike: TypeAlias = Parameter | Iterable[Parameter] | None
+
+DEFAULT_QUBITS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class HeadCircuit:
         weight_params: The trainable parameters, in the order of a layer's weights.
         observables: What is measured.
         encoding: Maps features to the input parameters; ``None`` if they are the same.
+        layers: The ansatz, cut wherever ``body`` repeats the encoding. Empty for a circuit that
+            was given whole.
     """
 
     body: QuantumCircuit
@@ -38,31 +43,59 @@ class HeadCircuit:
     weight_params: tuple[Parameter, ...]
     observables: Observables
     encoding: Encoding | None = None
+    layers: tuple[QuantumCircuit, ...] = ()
 
     @classmethod
     def from_template(
         cls,
-        num_qubits: int,
-        num_layers: int,
-        encoding: str,
-        ansatz: str,
+        num_qubits: int | None,
+        num_layers: int | None,
+        encoding: EncodingLike,
+        ansatz: AnsatzLike,
         observables: ObservablesLike,
         reupload: bool = False,
     ) -> "HeadCircuit":
-        """Join a named encoding and ansatz; ``reupload`` repeats the encoding before each layer."""
-        encoder = choice("encoding", encoding, ENCODINGS)(num_qubits)
-        layers = choice("ansatz", ansatz, ANSATZE)(num_qubits, num_layers)
-        measured = Observables(observables, encoder.num_qubits)
-        weights = tuple(layers.parameters)
-        if isinstance(encoder, AmplitudeEncoding) and not reupload:
-            return cls(layers, (), weights, measured, encoder)
-        body = layers.copy_empty_like()
-        period = len(layers) // num_layers if reupload else len(layers)
-        for index, instruction in enumerate(layers.data):
-            if index % period == 0:
-                body.compose(encoder.circuit, inplace=True)
-            body.append(instruction)
-        return cls(body, tuple(encoder.circuit.parameters), weights, measured, encoder)
+        """Join an encoding and an ansatz. The arguments are those of ``QuantumLayer``."""
+        if num_qubits is None:
+            sized = [e for e in (encoding, ansatz) if isinstance(e, Encoding | QuantumCircuit)]
+            num_qubits = getattr(sized[0], "num_qubits", None) if sized else None
+        width = DEFAULT_QUBITS if num_qubits is None else num_qubits
+        width = whole_number("num_qubits", width, most=MAX_QUBITS)
+        encoder = build_encoding(encoding, width)
+        _check_width("encoding", encoder.num_qubits, width)
+        circuit, count = build_ansatz(ansatz, width, num_layers)
+        layers = [_checked_part("ansatz", circuit, width, from_zero=False)]
+        if reupload:
+            layers = [unitary_part(each) for each in split_layers(circuit, count)]
+            layers[0].name = circuit.name
+        elif circuit is ansatz and count is not None:
+            split_layers(circuit, count)  # Refuses a num_layers that the circuit does not have.
+        return cls.from_layers(encoder, layers, Observables(observables, width))
+
+    @classmethod
+    def from_layers(
+        cls, encoding: Encoding, layers: Sequence[QuantumCircuit], observables: Observables
+    ) -> "HeadCircuit":
+        """Put the encoding before each of these unitary layers.
+
+        The weights are the layers' parameters, in Qiskit's order, which is by name. If an input
+        has the name of one, they are all renamed, and keep their order.
+        """
+        # A subclass may prepare another state, so it is run by its own gates and angles.
+        loads_amplitudes = type(encoding) is AmplitudeEncoding and len(layers) == 1
+        weights = tuple(_joined(layers).parameters)
+        # The 2ⁿ gates of an amplitude encoding are not built just to learn its parameters' names.
+        if loads_amplitudes and not any(each.name.startswith("x[") for each in weights):
+            return cls(layers[0], (), weights, observables, encoding, tuple(layers))
+        gates = _encoding_gates(encoding, from_zero=len(layers) == 1)
+        inputs = tuple(gates.parameters)
+        renamed = _free_names(weights, inputs)
+        layers = tuple(each.assign_parameters(renamed, strict=False) for each in layers)
+        weights = tuple(renamed.values()) or weights
+        if loads_amplitudes:
+            return cls(layers[0], (), weights, observables, encoding, layers)
+        body = _joined([part for layer in layers for part in (gates, layer)], layers[0].name)
+        return cls(body, inputs, weights, observables, encoding, layers)
 
     @classmethod
     def from_circuit(
@@ -108,6 +141,11 @@ class HeadCircuit:
         """Whether the circuit is an amplitude preparation followed by ``body``."""
         return self.encoding is not None and not self.body_inputs
 
+    @property
+    def maps_features(self) -> bool:
+        """Whether the values of ``body_inputs`` are `input_values`, and not the features."""
+        return not (self.encoding is None or self.loads_amplitudes or _is_identity(self.encoding))
+
     @cached_property
     def circuit(self) -> QuantumCircuit:
         """The whole circuit, over ``input_params`` and ``weight_params``."""
@@ -117,15 +155,37 @@ class HeadCircuit:
 
     @property
     def input_params(self) -> tuple[Parameter, ...]:
-        return tuple(self.encoding.circuit.parameters) if self.encoding else self.body_inputs
+        """The parameters of ``circuit`` that are not weights, in the order of `input_values`."""
+        if self.encoding is not None and self.loads_amplitudes:
+            return tuple(self.encoding.circuit.parameters)
+        return self.body_inputs
 
     def input_values(self, features: Tensor) -> Tensor:
         """Map ``(..., num_features)`` to the values of ``input_params``."""
-        return self.encoding.angles(features) if self.encoding else features
+        if self.encoding is None:
+            return features
+        values = self.encoding.angles(features)
+        if self.loads_amplitudes:
+            return values
+        shape = (*features.shape[:-1], len(self.body_inputs))
+        if not isinstance(values, Tensor) or values.shape != shape or values.is_complex():
+            found = f"{values.dtype} {tuple(values.shape)}" if isinstance(values, Tensor) else None
+            raise ValueError(
+                f"{type(self.encoding).__name__}.angles must return a real tensor of shape "
+                f"{shape}, with a value for each parameter of its circuit on the last axis, but it "
+                f"returned {found or type(values).__name__}."
+            )
+        return values.to(features.dtype)
 
     @cached_property
     def ansatz(self) -> QuantumCircuit:
-        """The trainable part: what follows the leading encoding, with later inputs set to 0."""
+        """The trainable part, without the encoding.
+
+        Of a circuit that was given whole, it is what follows the leading gates that take inputs,
+        with later inputs set to 0.
+        """
+        if self.layers:
+            return _joined(self.layers, self.body.name)
         inputs, start = set(self.body_inputs), 0
         for index, instruction in enumerate(self.body.data):
             used = {p for value in instruction.params for p in getattr(value, "parameters", ())}
@@ -137,6 +197,78 @@ class HeadCircuit:
         for instruction in self.body.data[start:]:
             ansatz.append(instruction)
         return ansatz.assign_parameters(dict.fromkeys(inputs, 0.0), strict=False)
+
+
+def _joined(parts: Sequence[QuantumCircuit], name: str | None = None) -> QuantumCircuit:
+    circuit = QuantumCircuit(parts[0].num_qubits, name=name)
+    for part in parts:
+        circuit.compose(part, inplace=True)
+    return circuit
+
+
+def _is_identity(encoding: Encoding) -> bool:
+    return getattr(encoding.angles, "__func__", None) is Encoding.angles
+
+
+def _check_width(kind: str, found: int, width: int) -> None:
+    if found != width:
+        raise ValueError(
+            f"The head has {width} qubits, but its {kind} has {found}. Give the encoding and the "
+            "ansatz the same width, and leave out num_qubits."
+        )
+
+
+def _checked_part(
+    kind: str, circuit: QuantumCircuit, width: int, from_zero: bool
+) -> QuantumCircuit:
+    """Return the unitary part of an encoding's or an ansatz's circuit, or say why it is unfit."""
+    try:
+        unitary = unitary_part(circuit, from_zero)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"The {kind} cannot be used. {error}") from None
+    if circuit.layout is not None:
+        raise ValueError(
+            f"The {kind} was transpiled for a device, which may have reordered its qubits. Pass it "
+            "as it was before, or give the whole circuit to QuantumLayer.from_circuit."
+        )
+    _check_width(kind, unitary.num_qubits, width)
+    return unitary
+
+
+def _encoding_gates(encoding: Encoding, from_zero: bool) -> QuantumCircuit:
+    # It is read once, since a property may make new parameters each time.
+    circuit = encoding.circuit
+    gates = _checked_part("encoding", circuit, encoding.num_qubits, from_zero)
+    if any(each.clbits for each, _ in instructions(circuit, lambda each: not each.clbits)):
+        raise ValueError(
+            "The ansatz follows the encoding, so the encoding may not measure, but it does. "
+            "Call its remove_final_measurements()."
+        )
+    count = gates.num_parameters
+    if not count or (_is_identity(encoding) and count != encoding.num_features):
+        raise ValueError(
+            f"The encoding takes {encoding.num_features} features, but its gates have {count} "
+            "parameters. Give them a Parameter for each feature, or define Encoding.angles."
+        )
+    return gates
+
+
+def _free_names(
+    weights: Sequence[Parameter], inputs: Sequence[Parameter]
+) -> dict[Parameter, Parameter]:
+    """Return a new parameter for each weight if one has an input's name, and otherwise none."""
+    if shared := sorted(each.name for each in set(weights).intersection(inputs)):
+        raise ValueError(
+            f"A parameter is either an input or a weight, but {shared[0]} is in both the encoding "
+            "and the ansatz. Use reupload=True, or QuantumLayer.from_circuit for the whole circuit."
+        )
+    taken = {each.name for each in inputs}
+    if taken.isdisjoint(each.name for each in weights):
+        return {}
+    name = "weight"
+    while any(each.name.startswith(name) for each in (*inputs, *weights)):
+        name += "_"
+    return dict(zip(weights, ParameterVector(name, len(weights)), strict=True))
 
 
 def _in_order(name: str, given: ParametersLike, present: list[Parameter]) -> tuple[Parameter, ...]:

@@ -25,13 +25,9 @@ _CHUNK_VALUES = 2**21
 def simulable(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return the circuit's unitary part, or refuse it if it has none or is too wide for memory."""
     unitary = unitary_part(circuit)
-    try:
-        check_fits(unitary.num_qubits, 1, torch.float64, CPU)
-    except MemoryError as error:
-        idle = unitary.num_qubits - len(active_qubits(unitary))
-        advice = f"Leave out its {idle} idle qubits with without_idle_qubits or --drop-idle."
-        reason = str(error).partition(" Use ")[0]
-        raise MemoryError(f"{reason} {advice if idle else 'Use fewer qubits.'}") from None
+    idle = unitary.num_qubits - len(active_qubits(unitary))
+    advice = f"Leave out its {idle} idle qubits with without_idle_qubits or --drop-idle."
+    check_fits(unitary.num_qubits, 1, torch.float64, CPU, advice if idle else "Use fewer qubits.")
     return unitary
 
 
@@ -65,7 +61,7 @@ def head_simulator(
     simulator = Simulator(
         head.body, head.body_inputs, head.weight_params, observables, head.loads_amplitudes
     )
-    if head.loads_amplitudes:
+    if not head.maps_features:
         return simulator
     return lambda features, weights: simulator(head.input_values(features), weights)
 

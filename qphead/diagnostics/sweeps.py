@@ -1,14 +1,14 @@
 """One ansatz over widths and depths: the check for a barren plateau."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
 
+from qphead.circuits.ansatze import AnsatzLike, build_ansatz
 from qphead.diagnostics.ansatz import AnsatzDiagnosis, diagnose_circuit
 from qphead.diagnostics.random_states import simulable
 from qphead.diagnostics.results import Estimate, Result, Table
@@ -87,19 +87,26 @@ class Sweep(Result):
 
 
 def sweep(
-    template: Callable[[int, int], QuantumCircuit],
+    template: AnsatzLike,
     num_qubits: Iterable[int],
     num_layers: Iterable[int],
     **options: Any,
 ) -> Sweep:
-    """Diagnose ``template(qubits, layers)`` for every width with every depth.
+    """Diagnose an ansatz at every width with every depth.
 
-    ``options`` go to `diagnose_circuit`. A size that cannot be simulated is refused first.
+    ``template`` is a name or a function, as ``QuantumLayer`` takes for its ansatz. ``options`` go
+    to `diagnose_circuit`. A size that cannot be simulated is refused first.
     """
+    if not (isinstance(template, str) or callable(template)):
+        raise TypeError(
+            f"A sweep needs an ansatz's name or function, not a {type(template).__name__}, which "
+            "has one size. Use diagnose_circuit for that."
+        )
     sizes = list(product(num_qubits, num_layers))
     if not sizes:
         raise ValueError("A sweep needs at least one width and one depth, but a list is empty.")
     circuits = {
-        (int(width), int(depth)): simulable(template(width, depth)) for width, depth in sizes
+        (int(width), int(depth)): simulable(build_ansatz(template, width, depth)[0])
+        for width, depth in sizes
     }
     return Sweep.of([SweepPoint(*s, diagnose_circuit(c, **options)) for s, c in circuits.items()])

@@ -7,15 +7,16 @@ from qiskit.circuit.library import GlobalPhaseGate
 from qphead.circuits.rewrite.definitions import instructions
 
 _RESET_ADVICE = (
-    " A qubit may be reset only before its first gate. In place of a later initialize, which "
-    "begins with a reset, use QuantumCircuit.prepare_state."
+    " A qubit may be reset only before its first gate, the encoding's included. In place of a "
+    "later initialize, which begins with a reset, use QuantumCircuit.prepare_state."
 )
 
 
-def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
+def unitary_part(circuit: QuantumCircuit, from_zero: bool = True) -> QuantumCircuit:
     """Return a copy without classical bits, barriers, delays and final measurements.
 
-    The circuit starts from |0…0⟩, so a reset before a qubit's first gate is left out too.
+    A circuit starts from |0…0⟩, so a reset before a qubit's first gate is left out too. Pass
+    ``from_zero=False`` for one that follows other gates, as an ansatz follows an encoding.
 
     Raises:
         ValueError: If it has a later reset, a mid-circuit measurement or control flow.
@@ -30,7 +31,7 @@ def unitary_part(circuit: QuantumCircuit) -> QuantumCircuit:
     result = QuantumCircuit(circuit.num_qubits, name=circuit.name)
     result.global_phase += circuit.global_phase
     measured: set[int] = set()
-    used: set[int] = set()
+    used = set(() if from_zero else range(circuit.num_qubits))
     for each, qubits in instructions(circuit, _is_gate):
         if isinstance(each.operation, ControlFlowOp):
             raise _refusal(f"control flow ({each.name!r})")

@@ -34,7 +34,8 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
         for size in (head.num_features, len(head.weight_params))
     )
     if head.encoding is not None:
-        features, weights = 4 * features - 2, 7 * weights
+        # Half the probes also cover negative features and whole turns.
+        features[::2], weights[::2] = 4 * features[::2] - 2, 7 * weights[::2]
     finite = template.body_angles(features, weights).isfinite().all(dim=1)
     features, weights = features[finite], weights[finite]
     angles = template.angles(features, weights)

@@ -1,4 +1,4 @@
-"""One image's annotations, and a model's guess at them.
+"""One image's annotations, and a model's prediction of them.
 
 Labels and predicates count from 1, and 0 is background. Boxes are ``(x1, y1, x2, y2)`` in pixels.
 Constructors take lists, NumPy arrays or tensors on any device, and keep NumPy arrays.
@@ -127,13 +127,13 @@ class Prediction:
     def __post_init__(self) -> None:
         boxes = _as_boxes(self.boxes)
         labels = as_integers(self.labels, "labels", (len(boxes),))
-        sureness = as_floats(self.label_scores, "label_scores", (len(boxes),))
+        confidence = as_floats(self.label_scores, "label_scores", (len(boxes),))
         pairs = as_integers(self.pairs, "pairs", (None, 2))
         scores = as_floats(self.predicate_scores, "predicate_scores", (len(pairs), None))
         refuse(labels < 0, lambda i: f"box {i} has label {labels[i]}, but labels count from 1.")
         refuse(
-            ~np.isfinite(sureness) | (sureness < 0),
-            lambda i: f"label_scores[{i}] is {sureness[i]}, but a probability is needed.",
+            ~np.isfinite(confidence) | (confidence < 0),
+            lambda i: f"label_scores[{i}] is {confidence[i]}, but a probability is needed.",
         )
         _check_pairs(pairs, len(boxes), "pair {}".format)
         if len(pairs) and scores.shape[1] < 2:
@@ -143,11 +143,15 @@ class Prediction:
             )
         refuse(~np.isfinite(scores), lambda i: f"predicate_scores of pair {i} are not finite.")
         vars(self).update(
-            boxes=boxes, labels=labels, label_scores=sureness, pairs=pairs, predicate_scores=scores
+            boxes=boxes,
+            labels=labels,
+            label_scores=confidence,
+            pairs=pairs,
+            predicate_scores=scores,
         )
 
     def rescored(self, predicate_scores: np.ndarray) -> Self:
-        """Return it with other scores, which must be finite and of the same shape: not checked."""
+        """Return a copy with other scores, unchecked: they must be finite and of the same shape."""
         other = copy.copy(self)
         vars(other).update(predicate_scores=predicate_scores)
         return other
@@ -164,8 +168,8 @@ class Prediction:
         if k == 0 or len(self.pairs) == 0:
             return RankedTriplets(np.empty((0, 3), np.int64), np.empty(0))
         pairs, scores = self._distinct_pairs()
-        sureness = self.label_scores.astype(np.float64)
-        weights = sureness[pairs[:, 0]] * sureness[pairs[:, 1]]
+        confidence = self.label_scores.astype(np.float64)
+        weights = confidence[pairs[:, 0]] * confidence[pairs[:, 1]]
         predicates = scores.argmax(1)
         values = weights * scores[np.arange(len(pairs)), predicates]
         rows = _largest(values, k)

@@ -1,4 +1,4 @@
-"""Scene-graph data sets: readers, and the one in-memory form that they give."""
+"""Scene-graph data sets: reading, checking, converting and batching them."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The one in-memory form that every reader gives."""
+"""A data set in memory, whatever format it was read from."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ MAX_VALIDATION_IMAGES = 5000
 
 
 class Omission(NamedTuple):
-    """Records that a split's files hold, but that cannot be part of any scene."""
+    """A count of records that a reader had to leave out of a split, and the reason."""
 
     split: str
     kind: Literal["boxes", "relations", "arrays"]
@@ -32,7 +32,7 @@ class Dataset:
     Attributes:
         vocabulary: The names of the labels and predicates.
         splits: Any of ``"train"``, ``"val"`` and ``"test"``.
-        source: What messages call the data: its path, if it was read from one.
+        source: The name of the data in error messages, usually its path.
         omissions: What the reader had to leave out.
     """
 
@@ -70,7 +70,7 @@ class Dataset:
         return all(scenes.has_boxes for scenes in self.splits.values())
 
     def split(self, name: str) -> Scenes:
-        """Return a split, or say which ones there are."""
+        """Return a split. If there is no such split, the error lists those that exist."""
         if name not in self.splits:
             raise DataError(f"{self.source} has no {name!r} split, only {', '.join(self.splits)}.")
         return self.splits[name]
@@ -111,14 +111,7 @@ class Dataset:
                     f"{len(missing)} of its {kind}, such as {', '.join(map(repr, missing[:5]))}. "
                     "Use data with the run's names, or train on this data."
                 )
-        splits = {
-            name: replace(
-                scenes,
-                labels=classes[scenes.labels],
-                relations=np.c_[scenes.relations[:, :2], predicates[scenes.relations[:, 2]]],
-            )
-            for name, scenes in self.splits.items()
-        }
+        splits = {name: s.renumbered(classes, predicates) for name, s in self.splits.items()}
         return replace(self, vocabulary=vocabulary, splits=splits)
 
 

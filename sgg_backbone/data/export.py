@@ -1,4 +1,4 @@
-"""Writing a data set as COCO with relations, one folder a split."""
+"""Writing a data set as COCO with relations, with one folder for each split."""
 
 import shutil
 from pathlib import Path
@@ -67,7 +67,7 @@ def _records(scenes: Scenes, names: list[str], alignment: Alignment) -> dict[str
     boxes[:, 2:] = (boxes[:, 2:] - boxes[:, :2]).round(4)
     ends = scenes.relation_boxes() + 1
     images = _table(file_name=np.array(names), map_row=None if scenes.maps is None else ids - 1)
-    # The boxes' extent must not pass for a size, by which a later photo would rescale them.
+    # Write no size where it is unknown: a photo added later would be rescaled by a wrong one.
     listed = np.where(scenes.has_size[:, None], np.ceil(scenes.sizes), np.nan)
     sizes = np.where(np.isnan(alignment.pixels), listed, alignment.pixels)
     for image, (width, height) in zip(images, sizes, strict=True):

@@ -34,7 +34,7 @@ def download_dataset(
 ) -> None:
     """Download ``"vg150"``, ``"psg"`` or ``"indoorvg"``, photos included, into a new folder.
 
-    The folder appears only when it is whole. After an interruption, the same call goes on from the
+    The folder appears only once it is complete. After an interruption, the same call resumes at the
     last finished file. ``progress`` wraps the list of files to fetch.
     """
     repository = REPOSITORIES.get(name.strip().lower())
@@ -49,7 +49,7 @@ def download_dataset(
             return call(repository, *arguments, repo_type="dataset", **options)
         except Exception as error:  # The client's network errors share no base class.
             raise OSError(
-                f"Could not fetch {repository}: {error}\nRun the same command again to go on."
+                f"Could not fetch {repository}: {error}\nRun the same command again to resume."
             ) from error
 
     with staged_folder(folder, repository.split("/")[1], resume=True) as staging:
@@ -83,7 +83,7 @@ def download_dataset(
         while tables:
             split, table = tables.popitem()
             write_json(staging / split / FILE_NAME, {**names, **table})
-        load_dataset(staging)  # Only a folder that can be read is handed over.
+        load_dataset(staging)  # Check that the result can be read.
         shutil.rmtree(work)
 
 
@@ -117,5 +117,5 @@ def _unpack(shard: Path, folder: Path, taken: set[str], records: Path) -> None:
         shard.unlink()
         raise DataError(
             f"{shard.name}, row {len(images)}: not a table of photos with objects and relations "
-            f"({error!r}). Run the same command again to fetch it anew."
+            f"({error!r}). Run the same command again to download it again."
         ) from None

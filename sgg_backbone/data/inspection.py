@@ -98,11 +98,8 @@ def _findings(scenes: Scenes) -> Iterator[_Finding]:
     repeated[order[1:]] = (np.diff(rows[:, order]) == 0).all(0)
     yield "repeated relation", repeated, scenes.describe_relation
     if photos := scenes.photos:
-        yield (
-            "missing photo",
-            ~np.array(list(map(os.path.isfile, photos))),
-            lambda i: repr(str(photos[i])),
-        )
+        missing = ~np.array(list(map(os.path.isfile, photos)))
+        yield "missing photo", missing, lambda i: repr(str(photos[i]))
 
 
 def _repeats(dataset: Dataset, split: str) -> Iterator[_Finding]:

@@ -29,11 +29,11 @@ class Scenes:
             is unknown, and becomes the extent of the image's boxes.
         names: One for each image.
         photos: Where each image's photo should be, or ``None`` for data without photos.
-            `sgg_backbone.data.images.alignment.align_photos` tells how the boxes lie on them.
-        features: ``[B, D]``, or ``None``. A memory map stays on disk, through `select` too.
+            `sgg_backbone.data.images.alignment.align_photos` maps the boxes onto them.
+        features: ``[B, D]``, or ``None``. A memory map stays on disk, even after `select`.
         maps: ``[I, rows, columns, C]`` coarse feature maps that cover ``sizes``, or ``None``.
             Union boxes' features are pooled from them.
-        label_scores: ``[B]``, where the labels are guesses; ``None`` where they are annotated.
+        label_scores: ``[B]``, where the labels are predicted; ``None`` where they are annotated.
         has_boxes: False where the boxes are placeholders, which models must not read.
         fallback_sizes: ``[I, 2]``, filled in on construction: the extents that stand in for
             unknown sizes, and NaN for the other images. See `has_size`.
@@ -200,8 +200,13 @@ class Scenes:
         offsets = offsets_of(rows)[self.relation_offsets]
         return replace(self, relations=self.relations[rows], relation_offsets=offsets)
 
+    def renumbered(self, classes: np.ndarray, predicates: np.ndarray) -> "Scenes":
+        """Return the scenes with label ``i`` as ``classes[i]``, and predicates likewise."""
+        relations = np.column_stack([self.relations[:, :2], predicates[self.relations[:, 2]]])
+        return replace(self, labels=classes[self.labels], relations=relations)
+
     def unannotated(self, images: np.ndarray) -> "Scenes":
-        """Return all images, with no relations in those of a mask, which no metric then counts."""
+        """Drop the relations of the images that a mask picks, so that metrics skip those images."""
         return self.select_relations(np.repeat(~images, self.relation_counts))
 
     def relation_boxes(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a model keeps of its training split, so that it never needs that split again."""
+"""Statistics of the training split, stored with a model so that it can run without the data."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -15,16 +15,16 @@ class TrainingStatistics:
     """Counts from the training split alone.
 
     Attributes:
-        images: How many it has.
+        images: The number of training images.
         num_classes: Object classes, without background.
         num_predicates: Predicates, without background.
         visual_features: The width of a box's visual features; 0 for none.
         triplet_counts: Rows of subject class, predicate, object class, count.
         union_features: The width of a union box's visual features; 0 for none.
         has_boxes: False if the data had no boxes, so that the model knows no geometry.
-        extractor_signature: Tells the weights that made the features from any others.
-        earlier_triplets: Rows of subject class, predicate and object class that only the training
-            of a run that this one started from had.
+        extractor_signature: A fingerprint of the feature extractor's weights.
+        earlier_triplets: Rows of subject class, predicate and object class that were seen only
+            by an earlier run, whose weights this one started from.
     """
 
     images: int
@@ -59,7 +59,7 @@ class TrainingStatistics:
         )
 
     def after(self, source: Self) -> Self:
-        """Return them for a model that starts from the weights of one with ``source``."""
+        """Return the statistics for fine-tuning a model whose own statistics are ``source``."""
         own = set(map(tuple, self.seen_triplets.tolist()))
         new = [row for row in source.seen_triplets.tolist() if tuple(row) not in own]
         return replace(self, earlier_triplets=np.array([*self.earlier_triplets, *new]))

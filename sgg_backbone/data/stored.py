@@ -13,7 +13,7 @@ _VALUES_AT_ONCE = 2**22
 
 
 class StoredRows:
-    """Chosen ``rows`` of ``source``, by default all. Indexing reads them, and checks them."""
+    """A lazy view of some ``rows`` of ``source``. Indexing reads and validates them."""
 
     def __init__(self, source: np.ndarray, rows: np.ndarray | None = None) -> None:
         self.source = source
@@ -41,7 +41,7 @@ Rows = np.ndarray | StoredRows
 
 
 def take(values: Rows | None, rows: np.ndarray) -> Rows | None:
-    """Return ``values[rows]``, without reading what is stored."""
+    """Return ``values[rows]``, without reading from disk."""
     if isinstance(values, StoredRows):
         return StoredRows(values.source, values.rows[rows])
     return None if values is None else values[rows]

@@ -1,4 +1,4 @@
-"""Cutting a data set's vocabulary, and splitting its images anew."""
+"""Reducing a data set's vocabulary, and making new train, val and test splits."""
 
 import os
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def most_frequent(
 
 
 def restrict(dataset: Dataset, vocabulary: Vocabulary) -> Dataset:
-    """Return the data in ``vocabulary``, without the boxes and relations that it cannot name."""
+    """Return the data in ``vocabulary``, dropping boxes and relations with other names."""
     classes, predicates = dataset.vocabulary.indices_in(vocabulary)
     splits = {name: _restrict(s, classes, predicates) for name, s in dataset.splits.items()}
     if not any(len(scenes.relations) for scenes in splits.values()):
@@ -45,7 +45,7 @@ def restrict(dataset: Dataset, vocabulary: Vocabulary) -> Dataset:
 
 
 def resplit(dataset: Dataset, shares: Sequence[float] = (70, 10, 20), seed: int = 0) -> Dataset:
-    """Pool all images and deal them into train, val and test, by their names and the seed alone."""
+    """Split all images into train, val and test. Only their names and the seed decide how."""
     weights = np.array(shares, float)
     if weights.shape != (3,) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
         raise ValueError(f"Three shares (train, val, test) of 0 or more are needed, not {shares}.")
@@ -71,8 +71,7 @@ def _commonest(indices: np.ndarray, names: Sequence[str], number: int | None) ->
 def _restrict(scenes: Scenes, classes: np.ndarray, predicates: np.ndarray) -> Scenes:
     scenes = scenes.select_boxes(classes[scenes.labels] > 0)
     scenes = scenes.select_relations(predicates[scenes.relations[:, 2]] > 0)
-    relations = np.column_stack([scenes.relations[:, :2], predicates[scenes.relations[:, 2]]])
-    return replace(scenes, labels=classes[scenes.labels], relations=relations)
+    return scenes.renumbered(classes, predicates)
 
 
 def _pool(parts: list[Scenes]) -> Scenes:

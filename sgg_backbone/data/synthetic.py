@@ -21,7 +21,7 @@ _STANDING = {"person": 8, "table": 3, "car": 3, "tree": 3, "bench": 2, "bike": 2
 
 
 class _Rule(NamedTuple):
-    """How a standing object, the host, gets a companion."""
+    """A relation that may add an object (the companion) to one on the ground (the host)."""
 
     predicate: str
     companions: tuple[str, ...]

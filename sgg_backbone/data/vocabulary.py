@@ -23,7 +23,7 @@ def tidy(name: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Return what two spellings of one name share: letter case and spacing do not count."""
+    """Return the form in which names are compared, which ignores letter case and spacing."""
     return tidy(name).casefold()
 
 

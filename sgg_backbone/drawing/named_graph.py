@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class NamedGraph:
-    """A prediction's objects and its ``top_k`` best triplets, one a pair.
+    """A prediction's objects and its ``top_k`` best triplets, at most one for each pair.
 
     Attributes:
         seen: Rows of (subject class, predicate, object class) from training. Any other triplet is
@@ -29,10 +29,13 @@ class NamedGraph:
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
         """Return ``objects`` and ``relations``, best first, as plain values."""
-        guess = self.prediction
-        names = [self.vocabulary.classes[label] for label in guess.labels]
-        boxes, scores = guess.boxes.astype(float).round(2).tolist(), guess.label_scores.tolist()
-        ranked = guess.top_triplets(self.top_k)
+        prediction = self.prediction
+        names = [self.vocabulary.classes[label] for label in prediction.labels]
+        boxes, scores = (
+            prediction.boxes.astype(float).round(2).tolist(),
+            prediction.label_scores.tolist(),
+        )
+        ranked = prediction.top_triplets(self.top_k)
         rows = ranked.relations.tolist(), ranked.scores.tolist(), self._triplets()[1].tolist()
         return {
             "objects": [

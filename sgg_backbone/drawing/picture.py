@@ -41,7 +41,7 @@ def draw_scene_graph(
     size: Any = None,
     zero_shot: Any = None,
 ) -> Figure:
-    """Draw the best triplets, one a pair, and the boxes that they join, with their numbers.
+    """Draw the best triplets, at most one for each pair, beside the numbered boxes they join.
 
     Args:
         prediction: What to draw. With no pairs, its first boxes are drawn alone.
@@ -80,7 +80,9 @@ def draw_scene_graph(
     if not joined:
         _label(right, positions[0], "no relations", "white", "white")
         return figure
-    unseen = _zero_shot_mask(prediction, ranked, zero_shot)
+    listed = as_integers([] if zero_shot is None else zero_shot, "zero_shot", (None, 3))
+    labels = prediction.labels
+    unseen = [(listed == (labels[s], p, labels[o])).all(1).any() for s, o, p in ranked.relations]
     _draw_graph(right, positions, edges, names, _predicate_names(ranked, vocabulary), unseen)
     if any(unseen):
         figure.text(0.99, 0.01, "★ not seen in training", color=_ZERO_SHOT_COLOUR, ha="right")
@@ -168,14 +170,6 @@ def _predicate_names(ranked: RankedTriplets, vocabulary: Vocabulary) -> list[str
     return [
         f"{_wrapped(vocabulary.predicates[predicate], 18)}\n{score:.{2 if score >= 0.01 else 4}f}"
         for predicate, score in zip(ranked.relations[:, 2], ranked.scores, strict=True)
-    ]
-
-
-def _zero_shot_mask(prediction: Prediction, ranked: RankedTriplets, zero_shot: Any) -> list[bool]:
-    listed = as_integers([] if zero_shot is None else zero_shot, "zero_shot", (None, 3))
-    labels = prediction.labels
-    return [
-        bool((listed == (labels[s], p, labels[o])).all(1).any()) for s, o, p in ranked.relations
     ]
 
 

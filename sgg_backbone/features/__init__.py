@@ -1,4 +1,4 @@
-"""From photos to what a backbone takes: boxes, their visual features and their labels."""
+"""Feature extraction with pretrained networks: boxes, visual features, labels, word vectors."""
 
 import lazy_loader
 

@@ -64,7 +64,7 @@ class Detector:
 
     @torch.inference_mode()
     def candidates(self, pixels: Tensor) -> np.ndarray:
-        """Return the best rows of (x1, y1, x2, y2, score, class), in shares of the photo's sides.
+        """Return the best rows of (x1, y1, x2, y2, score, class), with boxes scaled to 0–1.
 
         There are always `MAX_CANDIDATES` rows; unused ones have a score of 0.
         """

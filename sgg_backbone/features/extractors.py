@@ -1,4 +1,4 @@
-"""Frozen pretrained networks that describe a photo's boxes in one pass."""
+"""Feature extraction for all of a photo's boxes, in one pass of a frozen pretrained network."""
 
 import inspect
 from collections.abc import Callable
@@ -29,12 +29,12 @@ _TRANSFORMER_SIDE, _CONVOLUTION_SIDE, _RCNN_SIDE = 336, 640, 1024
 _ADVICE = "Give dinov2, timm/NAME, torchvision/NAME, a vision model on the hub, or a local folder."
 
 Run = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From pixels, and boxes in shares of their sides, to box features and a map (rows, columns, C)."""
+"""Maps pixels and boxes, scaled to 0–1, to box features and a feature map (rows, columns, C)."""
 
 
 @dataclass(frozen=True, eq=False)
 class Extractor:
-    """A network, and how to feed it.
+    """A pretrained network, with the size and normalisation of its input.
 
     Attributes:
         side: The long side of its input.
@@ -58,7 +58,7 @@ class Extractor:
 
         Args:
             pixels: From `prepare`.
-            boxes: ``[n, 4]`` in shares of the photo's sides.
+            boxes: ``[n, 4]`` as fractions of the photo's sides.
         """
         device = next(self.network.parameters()).device
         shares = torch.as_tensor(boxes, dtype=torch.float32, device=device)
@@ -79,7 +79,7 @@ class Extractor:
 
     @property
     def signature(self) -> list[float]:
-        """16 numbers that tell these weights from others, on any device and library version."""
+        """A fingerprint of the weights: 16 numbers, stable across devices and library versions."""
         return [part.sum().item() for part in np.array_split(self.probe[0][0].astype(float), 16)]
 
 

@@ -1,4 +1,4 @@
-"""Naming boxes from their visual features, which is what SGCls and SGDet add to PredCls.
+"""Classifying boxes from their visual features, which is what SGCls and SGDet add to PredCls.
 
 A triplet counts only if both its labels are right, so its probability is that of the labels times
 that of the predicate given those labels. The first factor is learned here, and any backbone learns
@@ -29,7 +29,7 @@ _BOXES_AT_ONCE = 8192
 
 
 class _Boxes(NamedTuple):
-    """Described boxes, and the detector's class of each, counted from 1, or 0 for none."""
+    """Boxes with features, and as hints the detector's class of each, from 1, or 0 for none."""
 
     scenes: Scenes
     hints: np.ndarray
@@ -47,7 +47,7 @@ class _Boxes(NamedTuple):
 
 
 class Labeller(nn.Module):
-    """Classifies a box by its features, its place and, if it was detected, the detector's guess.
+    """Classifies a box by its features, its position and, if it was detected, the detector's guess.
 
     Args:
         vocabulary: The labels to give. Background is for detections that match no annotation.
@@ -79,9 +79,9 @@ class Labeller(nn.Module):
                 f"This model labels a box from {self.visual_features} visual features, "
                 f"but there are {features.shape[1]}."
             )
-        sureness = torch.stack([4 * scores - 2, scores.logit(0.01) / 2], dim=1)
-        looks = self.dropout(functional.layer_norm(features, features.shape[1:]))
-        hidden = self.hidden(torch.cat([looks, geometry.box_features(boxes), sureness], dim=1))
+        confidence = torch.stack([4 * scores - 2, scores.logit(0.01) / 2], dim=1)
+        visual = self.dropout(functional.layer_norm(features, features.shape[1:]))
+        hidden = self.hidden(torch.cat([visual, geometry.box_features(boxes), confidence], dim=1))
         logits = self.output(self.dropout(functional.gelu(hidden + self.hint(hints))))
         namesakes = self.namesakes[hints][:, None]
         return logits.scatter_add(1, namesakes, self.trust * scores[:, None] * (namesakes > 0))

@@ -1,4 +1,4 @@
-"""Choosing among detections, and matching them to annotations."""
+"""Non-maximum suppression (NMS) of detections, and matching them to annotations."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +53,7 @@ def as_detected(found: Sequence[Detections], images: Scenes) -> Detected:
 
 
 def side_by_side(first: Scenes, second: Scenes) -> tuple[Scenes, np.ndarray, np.ndarray]:
-    """Return the images with the boxes of both, and the rows that the first's and second's get."""
+    """Merge two sets of boxes for the same images. Also return the new rows of each set."""
     offsets = first.box_offsets + second.box_offsets
     firsts = ranges(offsets[:-1], first.box_counts)
     seconds = ranges(offsets[:-1] + first.box_counts, second.box_counts)
@@ -90,7 +90,7 @@ def match(detected: Scenes, annotated: Scenes) -> Matches:
 
 
 def with_features_of(scenes: Scenes, described: Scenes, rows: np.ndarray) -> Scenes:
-    """Return ``scenes`` with the boxes and features in ``rows`` of the same images, described."""
+    """Return ``scenes`` with the boxes and features that ``described`` has in ``rows``."""
     return replace(
         scenes,
         boxes=described.boxes[rows],
@@ -103,7 +103,7 @@ def with_features_of(scenes: Scenes, described: Scenes, rows: np.ndarray) -> Sce
 def label_with_nms(boxes: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a label and its score for each of one image's boxes.
 
-    The surest box and label are fixed first. Boxes that overlap that one at IoU > 0.5 lose the
+    The best box and label are fixed first. Boxes that overlap that one at IoU > 0.5 lose the
     label, and fall to their next best. A box that loses all gets a score of 0.
 
     Args:

@@ -1,4 +1,4 @@
-"""What extractors and detectors share: their names, their loading and their input."""
+"""Naming and loading pretrained networks, and preparing photos as their input."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ class NetworkName:
 
     @classmethod
     def parse(cls, text: str | Path) -> Self:
-        """Return the one spelling of a name: no alias, and no relative path."""
+        """Parse a name into its canonical form, with aliases and relative paths resolved."""
         source, side = str(text).strip(), None
         if not Path(source).exists() and (match := re.fullmatch(r"(.+)@(\d+)", source)):
             source, side = match[1], int(match[2])
@@ -64,7 +64,7 @@ class NetworkName:
 
 @contextmanager
 def loading(name: NetworkName, advice: str) -> Iterator[None]:
-    """Turn a library's failure to load a network into one message; keep the generator as found."""
+    """Turn a library's failure to load a network into one message. Restore torch's RNG state."""
     with vision_extra(name), torch.random.fork_rng([]):
         try:
             yield

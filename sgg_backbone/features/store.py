@@ -1,4 +1,4 @@
-"""Arrays on disk that are filled photo by photo, and can be stopped at any time."""
+"""The on-disk cache of features and detections, which is filled photo by photo and can resume."""
 
 import hashlib
 import math
@@ -37,14 +37,14 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 class Store:
-    """What one network gives for some photos. docs/photos.md describes the files.
+    """One network's cached outputs for a list of photos. docs/photos.md describes the files.
 
     The folder is named by a hash of all that the arrays depend on, so stale values are never read.
     Photos and local weights count by their content, so a copy of the data finds the same store.
 
     Args:
         kind: What it holds, such as "features".
-        network: What makes it.
+        network: The network that computes it.
         photos: One for each image.
         inputs: Other arrays that the result depends on.
     """
@@ -81,13 +81,13 @@ class Store:
         return self.notes.get("done") == len(self.photos)
 
     def array(self, name: str) -> np.memmap:
-        """Map one of its arrays, to read."""
+        """Return one of its arrays as a read-only memory map."""
         with self._damage():
             return np.lib.format.open_memmap(self.path / f"{name}.npy", "r")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the one writer; a second waits, and then finds the work done."""
+        """Hold the file lock. A second process waits for it, and then finds the work done."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -110,7 +110,7 @@ class Store:
         prepare: Callable[[int], T],
         compute: Callable[[int, T], Pieces],
     ) -> None:
-        """Go through the photos that are not yet done, while `locked`.
+        """Compute and store the photos that are not yet done. Call it inside `locked`.
 
         Args:
             layout: The arrays.
@@ -126,7 +126,7 @@ class Store:
         notes = {"format_version": FORMAT_VERSION, "network": str(self.network)} | notes
         _console.print(
             f"Storing the {self.kind} of {total - done:,} photos in {self.path}. "
-            "If this is stopped, the same command goes on from there."
+            "If this is stopped, the same command resumes it."
         )
         prepared = _read_ahead(prepare, range(done, total))
         bar = {"console": _console, "transient": True, "disable": not _console.is_terminal}
@@ -171,7 +171,7 @@ class Store:
             yield
         except (OSError, ValueError, EOFError, KeyError, TypeError) as error:
             raise DataError(
-                f"{self.path} is damaged: {error}. Delete it to build it anew."
+                f"{self.path} is damaged: {error}. Delete it to have it rebuilt."
             ) from None
 
 

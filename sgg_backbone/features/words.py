@@ -54,9 +54,8 @@ def _read_words(path: str | Path, wanted: set[str]) -> dict[str, np.ndarray]:
     with open_text(path, errors="replace") as file:
         for number, line in enumerate(file, start=1):
             word, *rest = line.split(maxsplit=1) or [""]
-            if (
-                word := word.lower() if word.isascii() else name_key(word)
-            ) not in wanted or word in found:
+            word = word.lower() if word.isascii() else name_key(word)
+            if word not in wanted or word in found:
                 continue
             fields = "".join(rest).split()
             if number == 1 and len(fields) == 1 and (word + fields[0]).isdecimal():

@@ -1,4 +1,4 @@
-"""The one inference path: images go in groups, and the head sees a bounded number of pairs."""
+"""Batched inference, with the pairs in chunks so that memory stays bounded."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -21,9 +21,9 @@ PAIRS_AT_ONCE = 2048
 @torch.no_grad()
 def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
     """Yield a prediction for each image, with every ordered pair and its logits as scores."""
-    sureness = scenes.label_scores
-    if sureness is None:
-        sureness = np.ones(len(scenes.boxes), np.float32)
+    label_scores = scenes.label_scores
+    if label_scores is None:
+        label_scores = np.ones(len(scenes.boxes), np.float32)
     for images, batch, context in _encoded(model, scenes):
         chunks = [
             model.logits(model.head_outputs(context, batch, rows), batch.labels[batch.pairs[rows]])
@@ -39,7 +39,7 @@ def predict_logits(model: Backbone, scenes: Scenes) -> Iterator[Prediction]:
             yield Prediction(
                 boxes=scenes.boxes[boxes],
                 labels=scenes.labels[boxes],
-                label_scores=sureness[boxes],
+                label_scores=label_scores[boxes],
                 pairs=pairs[rows] - first_boxes[place],
                 predicate_scores=logits[rows],
             )
@@ -78,7 +78,7 @@ def all_pair_features(model: Backbone, scenes: Scenes) -> Iterator[Tensor]:
 
 
 def device_of(model: Backbone) -> torch.device:
-    """Return where a model's weights are."""
+    """Return the device of a model's weights."""
     return next(chain(model.parameters(), model.buffers())).device
 
 
@@ -107,7 +107,7 @@ def _checked_pairs(scenes: Scenes, pairs: ArrayLike) -> np.ndarray:
 
 
 def _encoded(model: Backbone, scenes: Scenes) -> Iterator[tuple[np.ndarray, Batch, Any]]:
-    """Yield runs of images that have about `PAIRS_AT_ONCE` pairs, as a batch with its context."""
+    """Yield groups of images with about `PAIRS_AT_ONCE` pairs, as a batch with its context."""
     if not len(scenes):
         return
     model.eval()

@@ -12,8 +12,8 @@ def relational_nms(prediction: Prediction, min_iou: float = 0.5) -> Prediction:
 
     Two pairs are rivals if they have the same two labels, and both their subjects and their
     objects overlap at ``min_iou`` or more. The pair with the best triplet score goes first and
-    keeps its predicate. That predicate's probability becomes 0 for its rivals still to go, which
-    so fall to their next one. ``prediction`` must hold probabilities.
+    keeps its predicate. That predicate's probability becomes 0 for its remaining rivals, which
+    fall back to their next best. ``prediction`` must hold probabilities.
     """
     return suppress(prediction, near_duplicates(prediction, min_iou))
 

@@ -1,4 +1,4 @@
-"""Where results are kept that can be made again, and how their source files are recognised."""
+"""The cache folder, and cached content hashes of files."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 from sgg_backbone.io.files import atomic_write
 
-# A file that was written this lately may change again within one tick of its disk's clock.
+# A file newer than this could change again with no change in its timestamp, so it is not cached.
 _SETTLING_SECONDS = 2.0
 
 
@@ -37,10 +37,9 @@ def read_once(
 ) -> Sequence[bytes | None]:
     """Return what ``read`` gives for each file: ``length`` bytes, or None if it fails.
 
-    As in Git's index, the results are remembered under ``kind`` and the files' paths, lengths,
-    inodes and times, so that unchanged files are read only once. Those times include the one that
-    the system sets on every write, and that no program can set back. Windows has no such time, so
-    nothing is remembered there.
+    As in Git's index, results are cached under ``kind`` and the files' paths, sizes, inodes and
+    timestamps, so that unchanged files are read only once. The timestamps include ``ctime``, which
+    no program can set back. Windows has no such timestamp, so nothing is cached there.
     """
     state, latest = hashlib.sha256(kind.encode()), 0.0
     for file in files:

@@ -1,4 +1,4 @@
-"""Errors for the user, and the parts of their messages."""
+"""The error for bad data, and helpers that build its messages."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ class DataError(ValueError):
 
 
 def printable(text: str) -> str:
-    """Escape what could steer a terminal. File names come from other people's data."""
+    """Escape terminal control characters. File names come from other people's data."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 
@@ -27,7 +27,7 @@ def located(place: object) -> Iterator[None]:
 
 @contextmanager
 def vision_extra(purpose: object) -> Iterator[None]:
-    """Turn a failed import into the command that installs it; ``purpose`` is what needs it."""
+    """Turn a failed import into advice to install the vision extra, which ``purpose`` needs."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Reading text, and writing files and folders that are either whole or absent."""
+"""Reading JSON and text, and atomic writes of files and folders."""
 
 import errno
 import json
@@ -55,7 +55,7 @@ def open_text(path: str | Path, errors: str = "strict") -> TextIO:
 
 
 def write_json(path: str | Path, content: Any, indent: int | None = None) -> None:
-    """Write strict JSON, whole or not at all."""
+    """Write strict JSON atomically."""
     separators = (",", ":") if indent is None else None
     text = json.dumps(content, indent=indent, separators=separators, allow_nan=False)
     with atomic_write(path) as temporary:
@@ -64,7 +64,7 @@ def write_json(path: str | Path, content: Any, indent: int | None = None) -> Non
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name ``path`` and the way on if there is no room, since a failed write names no file."""
+    """Add ``path`` and advice to a disk-full error, which by itself names no file."""
     try:
         yield
     except OSError as error:
@@ -102,7 +102,7 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
 def staged_folder(folder: str | Path, job: str, *, resume: bool) -> Iterator[Path]:
     """Yield a hidden folder that becomes ``folder``, which must be new or empty, on success.
 
-    With ``resume``, what a failed ``job`` wrote is kept for its next try.
+    A file lock keeps other writers out. With ``resume``, a failed ``job`` keeps its partial files.
     """
     folder = Path(folder).expanduser().resolve()
     if folder == Path.cwd() or os.path.ismount(folder):
@@ -128,7 +128,7 @@ def staged_folder(folder: str | Path, job: str, *, resume: bool) -> Iterator[Pat
     finally:
         if not resume:
             shutil.rmtree(staging, ignore_errors=True)
-        if folder.exists():  # From now on the folder itself turns other writers away.
+        if folder.exists():  # The lock is no longer needed: a full folder is refused above.
             Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
 
@@ -141,7 +141,7 @@ def safe_name(name: str, taken: set[str]) -> str:
         c if unicodedata.category(c)[0] in "LNM" or c in " .()+-" else "_" for c in last
     )
     stem = plain.encode()[-200:].decode(errors="ignore").strip(". ") or "image"
-    # A photo must not pass for annotations.
+    # A photo must not be mistaken for an annotation file.
     candidate = f"{stem}_" if stem.lower().endswith((".json", ".h5", ".hdf5", ".npz")) else stem
     while candidate.casefold() in taken:
         candidate = f"{len(taken)}-{candidate}"

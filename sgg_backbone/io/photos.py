@@ -78,7 +78,7 @@ def check_photos(paths: Iterable[Path]) -> None:
 
 def photo_size(path: Path) -> tuple[float, float]:
     """Return the width and height in a photo's header, or NaNs where there is none to read."""
-    # Annotations are of use without photos; whatever needs the pixels names the fault.
+    # Annotations are of use without photos; code that needs the pixels reports the error.
     with suppress(DataError), _opened(path) as image:
         return image.size
     return np.nan, np.nan
@@ -109,7 +109,7 @@ def scaled(size: tuple[int, int], factor: float, multiple: int = 1) -> tuple[int
 
 @contextmanager
 def _without_pillows_limit() -> Iterator[None]:
-    """Lift a global limit, which turns away the 200 megapixels of some phones."""
+    """Lift Pillow's decompression-bomb limit, which rejects 200-megapixel phone photos."""
     with _pillow_limit:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
@@ -171,7 +171,7 @@ def _from_array(source: Any) -> Image.Image:
 
 
 def _as_bytes(samples: np.ndarray) -> np.ndarray:
-    """Scale samples to 8 bits from the least of the usual ranges that holds them."""
+    """Scale samples to 8 bits from the smallest of 0–1, 0–255 and 0–65535 that holds them."""
     if samples.dtype == np.uint8:
         return samples
     if not samples.min() >= 0 or not np.isfinite(top := samples.max()):

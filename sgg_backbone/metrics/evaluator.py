@@ -30,8 +30,8 @@ class Evaluator:
             averages over the predicates present.
 
     Attributes:
-        tally: The sum of the images' tallies, which is all that is kept of them. The tallies of
-            evaluators that saw different images add up. See `sgg_backbone.metrics.tallies`.
+        tally: Hits and totals, summed over the images so far. The tallies of evaluators that
+            saw different images can be added. See `sgg_backbone.metrics.tallies`.
     """
 
     def __init__(
@@ -54,11 +54,10 @@ class Evaluator:
         self.num_predicates = num_predicates
         self.protocol = protocol
         self._lists_seen = seen_triplets is not None
-        self._listed = (
-            self._triplet_set(seen_triplets, "seen_triplets")
-            if self._lists_seen
-            else self._triplet_set(zero_shot_triplets, "zero_shot_triplets")
-        )
+        if self._lists_seen:
+            self._listed = self._triplet_set(seen_triplets, "seen_triplets")
+        else:
+            self._listed = self._triplet_set(zero_shot_triplets, "zero_shot_triplets")
         self.reset()
 
     def reset(self) -> None:

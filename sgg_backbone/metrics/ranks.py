@@ -1,4 +1,4 @@
-"""Where in a prediction's ranking each annotation is first found."""
+"""The rank at which a prediction first finds each annotated relation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ MIN_IOU = 0.5
 def standard_ranks(scorings: Sequence[Prediction], truth: SceneGraph, k: int) -> np.ndarray:
     """Return ``[scorings, 2, r]`` ranks among all pairs, with and without the graph constraint.
 
-    The scorings share their boxes and labels. Ranks count from 0, and an annotation that is not
+    ``scorings`` differ only in their scores. Ranks count from 0, and an annotation that is not
     among the best ``k`` gets ``k``.
     """
     if any(each.predicate_scores.min(initial=0) < 0 for each in scorings):

@@ -1,4 +1,4 @@
-"""From tallies to metrics, for one set of images or for many resamples of it at once.
+"""Metrics from tallies (counts of hits and totals), and their bootstrap resampling.
 
 A tally has a row of hits for each K with the graph constraint, then for each K without, and last a
 row of totals. Its columns are groups of annotations: all, each predicate's, and the zero-shot ones.

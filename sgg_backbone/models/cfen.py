@@ -16,7 +16,7 @@ from sgg_backbone.triplets.calibration import TripletCalibration
 class ClassMeans(nn.Module):
     """A running mean of each class's features.
 
-    A class's n-th update moves its mean towards the batch's by max(1/n, ``rate``). It so starts at
+    A class's n-th update moves its mean towards the batch's by max(1/n, ``rate``). It starts at
     the first mean seen, and is a true average until ``rate`` takes over: at that rate alone, a
     short run would end with the means of its first batch.
     """
@@ -32,11 +32,11 @@ class ClassMeans(nn.Module):
 
     @torch.no_grad()
     def forward(self, features: Tensor, labels: Tensor) -> Tensor:
-        """Return the mean of each object's class; in training, then take in ``features``."""
+        """Return the mean of each object's class; in training, then update the means."""
         # Reading first keeps an image's result independent of its batch in training too.
         means = self.means[labels]
         if self.training:
-            # Every process takes in the whole batch, so their means stay the same.
+            # Every process updates with the whole batch, so their means stay the same.
             features, labels = gathered(features), gathered(labels)
             counts = labels.bincount(minlength=len(self.means))
             self.updates += counts > 0
@@ -60,7 +60,7 @@ class CFEN(Backbone):
         visual_features: The width of the objects' visual features, which join their labels and
             boxes; 0 for none.
         pair_geometry: If false, a pair's feature is its two states side by side, as in the paper.
-            If true, a hidden layer mixes them with how the two boxes lie against each other.
+            If true, a hidden layer mixes them with the two boxes' relative position.
         dropout: On the encoder's inputs and states, and on that hidden layer.
         dm_weight: λ_DM.
         prior: Not in the paper. It is added to the prediction and to L_sp. Its rare-predicate
@@ -100,9 +100,7 @@ class CFEN(Backbone):
         inputs = self.feature_embedding(both) + self.label_embedding(batch.labels)[:, None]
         inputs = self._drop(inputs, branch_axis=1)
         states = self._drop(self.encoder(inputs, batch.parents, batch.depths), branch_axis=1)
-        if self.mixer is not None:
-            return self.mixer.roles(inputs, states)
-        return states
+        return states if self.mixer is None else self.mixer.roles(inputs, states)
 
     def pair_features(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Return ``(2, rows, 2 * encoder.out_features)``: the fact, then the counterfactual."""
@@ -142,7 +140,7 @@ class CFEN(Backbone):
 
 
 class _PairMixer(nn.Module):
-    """ReLU(S·subject + O·object + G(geometry)), with S and O applied once an object, not a pair."""
+    """ReLU(S·subject + O·object + G(geometry)), with S and O applied per object, not per pair."""
 
     def __init__(self, in_features: int, state_features: int) -> None:
         super().__init__()
@@ -161,6 +159,5 @@ class _PairMixer(nn.Module):
         mixed = nn.functional.embedding_bag(torch.cat([ends, ends + 2]), roles, mode="sum")
         layout = self.geometry(geometry.pair_geometry(boxes[subjects], boxes[objects]))
         # The counterfactual knows classes alone, so the pair's own layout is no part of it.
-        return (
-            mixed.unflatten(0, (2, -1)) + torch.stack([layout, torch.zeros_like(layout)])
-        ).relu_()
+        layouts = torch.stack([layout, torch.zeros_like(layout)])
+        return (mixed.unflatten(0, (2, -1)) + layouts).relu_()

@@ -1,4 +1,4 @@
-"""How often each predicate is annotated: a start for the logits, and weights for a loss."""
+"""The prior probability of each predicate, as an offset to the logits and as loss weights."""
 
 import torch
 from numpy.typing import ArrayLike
@@ -39,7 +39,7 @@ class PredicatePrior(nn.Module):
         """Return the cross-entropy of logits + log w, where a target weighs w ∝ 1 / √count.
 
         Background and the average annotation weigh 1. Weights alone would multiply the learned
-        probabilities by w. The shift takes that up, so softmax(logits) stays the true probability,
+        probabilities by w. The shift cancels that, so softmax(logits) stays the true probability,
         and rare predicates only get more of the gradient.
         """
         return cross_entropy(logits + self.weights.log(), targets, self.weights)

@@ -1,4 +1,4 @@
-"""A Transformer encoder over flat rows, in which each image attends to itself alone."""
+"""A Transformer encoder over flat rows, with attention only within each image."""
 
 from typing import NamedTuple
 
@@ -105,7 +105,7 @@ class _Layer(nn.Module):
         parts = padded.view(*mask.shape, 3, self.num_heads, -1).unbind(2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
         if mask.shape[1] > MAX_KEYS:
-            # Each image is thinned by its own length, so that its batch does not matter.
+            # Keys are subsampled by each image's own length, so the batch does not affect them.
             lengths = mask.sum(1, keepdim=True)
             kept = torch.arange(MAX_KEYS, device=mask.device) * lengths // MAX_KEYS
             keys, values = (x.take_along_dim(kept[:, None, :, None], 2) for x in (keys, values))

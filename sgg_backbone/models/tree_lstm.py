@@ -79,7 +79,7 @@ class BiTreeLSTM(nn.Module):
 
 
 def _split(gates: Tensor) -> tuple[Tensor, ...]:
-    """Part the gates i, o, u from f."""
+    """Separate the gates i, o, u from f."""
     return gates.split(3 * gates.shape[-1] // 4, dim=-1)
 
 

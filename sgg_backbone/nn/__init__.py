@@ -1,1 +1,1 @@
-"""What all networks share: losses, mixed precision and distributed training."""
+"""Building blocks of networks: box geometry, losses, seeds, mixed precision and multi-GPU."""

@@ -1,4 +1,4 @@
-"""Working as one of several processes under ``torchrun``. Alone, each call here does nothing."""
+"""Distributed training under ``torchrun``. Every function also works in a single process."""
 
 import atexit
 import importlib
@@ -14,7 +14,7 @@ from torch import distributed as dist
 T = TypeVar("T")
 
 # The others wait while the first process fills a cache.
-_PATIENCE = timedelta(hours=12)
+_TIMEOUT = timedelta(hours=12)
 
 
 def world_size() -> int:
@@ -23,7 +23,7 @@ def world_size() -> int:
 
 
 def rank() -> int:
-    """Return this process's place in the group."""
+    """Return this process's rank, counted from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
@@ -33,7 +33,7 @@ def launched() -> bool:
 
 
 def join(device: torch.device) -> None:
-    """Join the processes that were launched together, unless this one already has.
+    """Initialise the process group, if a launcher started this process and it has none yet.
 
     The group lasts until the process ends: a second one would find the first's stale addresses.
     """
@@ -44,7 +44,7 @@ def join(device: torch.device) -> None:
     # Torch imports this module later, and its default arguments would then keep the group alive.
     # The group's threads would outlast `_leave`, and now and then abort Python as it exits.
     importlib.import_module("torch.distributed.nn")
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     atexit.register(_leave)
 
 
@@ -72,7 +72,7 @@ def gathered(part: Tensor) -> Tensor:
 
 
 def weight_of(count: Tensor | int) -> float:
-    """Return the factor that makes the processes' means over ``count`` items average to one mean.
+    """Return the weight of this process's mean over ``count`` items in the mean of all processes.
 
     DistributedDataParallel averages gradients as if each process had as many items.
     """
@@ -85,7 +85,7 @@ def weight_of(count: Tensor | int) -> float:
 
 
 def on_each(work: Callable[[], T]) -> list[T]:
-    """Return what ``work`` gives on each process. A refusal on one is raised on all."""
+    """Run ``work`` on every process and gather the results. An input error is raised on all."""
     if world_size() == 1:
         return [work()]
     outcome: tuple[Any, Exception | None]
@@ -102,6 +102,6 @@ def on_each(work: Callable[[], T]) -> list[T]:
 
 
 def on_first(work: Callable[[], T]) -> T:
-    """Do ``work`` on the first process alone, and give all its result or its refusal."""
+    """Run ``work`` on rank 0 only, and send its result or its error to every process."""
     results: list[Any] = on_each(work if rank() == 0 else lambda: None)
     return results[0]

@@ -1,4 +1,4 @@
-"""Fixed descriptions of a box and of a pair of boxes, all of about unit scale."""
+"""Geometric features of a box and of a pair of boxes, scaled to about unit size."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ def box_features(boxes: Tensor) -> Tensor:
 
 
 def pair_geometry(subjects: Tensor, objects: Tensor) -> Tensor:
-    """Describe how each subject box ``(n, 4)`` lies against its object box ``(n, 4)``.
+    """Describe the position of each subject box ``(n, 4)`` relative to its object box.
 
     The description holds, along both axes, the shift of the centre in units of either box, the
     shifts of the edges, the gap or overlap, and the log ratio of the sides; then the direction of

@@ -29,7 +29,7 @@ def class_weights(
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Return the weighted mean cross-entropy, as this process's part of the whole batch's."""
+    """Return the weighted mean cross-entropy, scaled for distributed training."""
     count = len(targets) if weights is None else weights[targets].sum()
     return functional.cross_entropy(logits, targets, weights) * weight_of(count)
 

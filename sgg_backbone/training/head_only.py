@@ -1,4 +1,4 @@
-"""Training a head alone, on pair features that a trained backbone gave once."""
+"""Training only the head, on cached pair features of a frozen backbone."""
 
 import shutil
 import tempfile
@@ -16,9 +16,9 @@ from sgg_backbone.models import Backbone
 
 
 class PairFeatures:
-    """What a model gives its head at inference, for every ordered pair of ``scenes``.
+    """The head's inputs at inference, computed once for every ordered pair of ``scenes``.
 
-    They lie in a temporary file, which the system keeps in memory as far as it fits.
+    They are kept in a memory-mapped temporary file.
     """
 
     def __init__(self, model: Backbone, scenes: Scenes) -> None:
@@ -55,7 +55,7 @@ class HeadOnly(Backbone):
         self._features, self._fuse, self._extra_loss = features, model.fuse, model.extra_loss
 
     def encode(self, batch: Batch) -> None:
-        """Do nothing: the work on whole images is done."""
+        """Return no context, since the pair features are already computed."""
 
     def pair_features(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Look the features up."""

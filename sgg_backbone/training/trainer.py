@@ -1,4 +1,4 @@
-"""The one training loop, for any backbone and any head."""
+"""The training loop, for any backbone and any head."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -68,12 +68,12 @@ STEP_RANGE = (500, 10_000)
 class Trainer:
     """Trains ``model`` on ``scenes``, one mini-batch a step.
 
-    All that is random in a step is drawn from ``seed`` and the step's number. The weights, the
-    optimiser's moments and that number are therefore the whole state, and a trainer that loads
-    them goes on exactly as the one that saved them. Torch's global generator is left as found.
+    A step's random numbers depend only on ``seed`` and the step's number. A checkpoint of the
+    weights, the optimiser's state and that number therefore resumes training exactly. Torch's
+    global generator is left unchanged.
 
-    In a process group, each process takes a part of every batch, and a step is that of one
-    process on the whole batch, but for rounding and for the draws of dropout.
+    In distributed training, each process takes a part of every batch. A step then equals that of
+    one process on the whole batch, apart from rounding and dropout masks.
 
     Attributes:
         step: Steps taken so far.
@@ -115,7 +115,7 @@ class Trainer:
                     f"Each of {processes} processes needs an image in every step, but a batch can "
                     f"have {smallest}. Raise the batch size, or use fewer processes."
                 )
-            # CFEN keeps its class means in step by itself, and other buffers never change.
+            # CFEN synchronises its class means itself, and other buffers never change.
             self._objective = DistributedDataParallel(self._objective, forward_sync_buffers=False)
         if not self._parameters:
             self.total_steps = 0
@@ -186,7 +186,7 @@ class Trainer:
         return state | {"step": torch.tensor(self.step)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Go on from a `state_dict`."""
+        """Resume from a `state_dict`."""
         weights, scaler = {}, {}
         moments: dict[int, dict[str, Tensor]] = {}
         for key, value in state.items():
@@ -204,7 +204,7 @@ class Trainer:
 
 
 class _Objective(nn.Module):
-    """A model's loss as a forward pass, which is what DistributedDataParallel watches."""
+    """A model's loss as a forward pass, since DistributedDataParallel hooks only into that."""
 
     def __init__(self, model: Backbone) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""T-CAR's treatment of triplets as a whole: which are plausible, and how to calibrate for them."""
+"""T-CAR's zero-shot methods: finding plausible unseen triplets, and calibrating logits for them."""

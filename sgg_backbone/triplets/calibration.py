@@ -19,7 +19,7 @@ def unseen_loss(logits: Tensor, unseen: Tensor) -> Tensor:
 
 
 class TripletCalibration(nn.Module):
-    """Shifts a pair's logits by what is known of its triplets. Any backbone takes one.
+    """Shifts a pair's logits towards plausible unseen triplets. Any backbone takes one.
 
     The shifts are:
 
@@ -28,7 +28,7 @@ class TripletCalibration(nn.Module):
     ================  =======================  ==================  ==================
     seen              −α                       −α                  −1
     plausible unseen  0                        +1                  +``bonus``
-    cut               0                        −1                  −1
+    implausible       0                        −1                  −1
     background        0                        0                   0
     ================  =======================  ==================  ==================
 
@@ -71,9 +71,8 @@ class TripletCalibration(nn.Module):
         loss = cross_entropy(logits - alpha, targets, class_weights)
         if self.weight:
             margins = _margins(rows, rows.alpha if self.alpha_in_calibration else 1.0, 1.0)
-            loss = loss + self.weight * weight_of(len(logits)) * unseen_loss(
-                logits + margins, rows.unseen
-            )
+            unseen = unseen_loss(logits + margins, rows.unseen)
+            loss = loss + self.weight * weight_of(len(logits)) * unseen
         if self.transfer is not None:
             related = targets > 0
             places = self.table.places(classes[related], targets[related])

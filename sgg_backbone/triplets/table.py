@@ -1,4 +1,4 @@
-"""What is known of each triplet, looked up by a pair's two classes."""
+"""A lookup table of seen and plausible triplets, by a pair's two classes."""
 
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class PairRows(NamedTuple):
 
     Attributes:
         seen: Whether the triplet is annotated in training.
-        unseen: Whether it is not, and is plausible. One that is neither has been cut.
+        unseen: Whether it is not, and is plausible. One that is neither is implausible.
         alpha: Its margin from `seen_margins`; 0 where it is not seen.
     """
 

@@ -22,7 +22,7 @@ class Batch:
     """The objects and pairs of some images, image after image. All indices are batch-wide.
 
     Attributes:
-        boxes: ``(objects, 4)``, in the frame of `normalise_boxes`.
+        boxes: ``(objects, 4)``, as (x1, y1, x2, y2), scaled to lie within ±0.5 in each image.
         labels: ``(objects,)``.
         features: ``(objects, width)`` visual features, where the data has them.
         box_offsets: ``(images + 1,)``: where each image's objects start.
@@ -34,7 +34,7 @@ class Batch:
             several times. Empty at inference, so that no model can see the answers.
         targets: ``(targets,)``: the predicate of each, 0 for a background pair.
         union_features: ``(pairs, width)`` visual features of the box around each pair, if any.
-        images: ``(images,)``: their places in the scenes that the batch was cut from.
+        images: ``(images,)``: their indices in the split.
     """
 
     boxes: Tensor
@@ -75,12 +75,12 @@ def normalise_boxes(boxes: NDArray[np.floating], offsets: NDArray[np.int64]) -> 
 
 
 def pair_places(subjects: NDArray, objects: NDArray, box_counts: NDArray) -> NDArray:
-    """Return where each pair stands among its own image's in `Batcher.all_pairs`."""
+    """Return each pair's index within its image, in the order of `Batcher.all_pairs`."""
     return subjects * (box_counts - 1) + objects - (objects > subjects)
 
 
 class Batcher:
-    """Cuts batches from ``scenes``. Box frames and trees are worked out once, here.
+    """Makes batches from ``scenes``. Boxes are normalised and trees are built once, here.
 
     With ``unions``, each pair also gets its union box's features, where the scenes have maps.
     """
@@ -111,12 +111,12 @@ class Batcher:
         Each image gives on average ``background_ratio`` unannotated pairs for each annotation,
         or all that it has. Relations from a box to itself are left out.
 
-        Each also gives about ``context_pairs`` pairs, or all that it has, drawn with no regard to
-        annotations and with no target. A model that relates pairs to each other so sees the mix
-        that it will see at inference, and cannot tell an annotation by the company it is in.
+        Each image also gives about ``context_pairs`` pairs with no target, drawn uniformly. A model
+        whose pairs attend to each other then sees the same mix as at inference, and cannot learn
+        which pairs are annotated from which others were sampled.
 
-        The pairs are drawn for all ``images``, but only ``images[part]`` are returned. Processes
-        that each take a part so have between them the batch that one process would have.
+        For distributed training, pairs are drawn for all ``images`` but only ``images[part]`` are
+        returned, so that the processes' parts add up to the batch of a single process.
         """
         counts = self._relation_counts[images]
         box_offsets = offsets_of(self._box_counts[images])

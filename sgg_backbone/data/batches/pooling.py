@@ -1,4 +1,4 @@
-"""The mean of a feature map over boxes."""
+"""Average pooling of a feature map over boxes."""
 
 import numpy as np
 import torch
@@ -9,11 +9,11 @@ from sgg_backbone.io.arrays import offsets_of
 
 
 def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
-    """Return the mean of the map over each box, a cell weighing the area that the box covers.
+    """Return the mean of the map over each box, weighting each cell by the area covered.
 
     Args:
         feature_map: ``(rows, columns, width)``.
-        boxes: ``(n, 4)`` in shares of the map's sides. One with no area inside the map gets the
+        boxes: ``(n, 4)`` as fractions of the map's sides. One with no area inside the map gets the
             nearest cell.
     """
     rows, columns, _ = feature_map.shape
@@ -28,8 +28,8 @@ def union_features(
 
     Args:
         scenes: Scenes with maps.
-        images: Those of a batch.
-        pairs: Rows of two boxes, counted through the batch.
+        images: The indices of a batch's images.
+        pairs: Rows of subject and object, as batch-wide indices.
         pair_offsets: Where each image's pairs start.
     """
     assert scenes.maps is not None

@@ -102,7 +102,7 @@ def _annotate(
     label_of: Mapping[Id, int],
     predicate_of: Mapping[Id, int],
 ) -> None:
-    # Some tools count annotation ids anew in each image, so an id may have no single owner.
+    # Some tools restart annotation ids in each image, so an id may belong to several images.
     owners: dict[Id, Id | None] = {}
     for row, box in enumerate(content["annotations"]):
         image = images.get(box["image_id"])

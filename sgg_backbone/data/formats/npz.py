@@ -1,4 +1,4 @@
-"""QPredSGG's features: one ``.npz`` file an image, with or without boxes."""
+"""QPredSGG's features: one ``.npz`` file for each image, with or without boxes."""
 
 import logging
 import re

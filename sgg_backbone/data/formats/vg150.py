@@ -12,13 +12,12 @@ from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Om
 from sgg_backbone.data.readers.confinement import require_inside
 from sgg_backbone.data.readers.folders import child, find_photos, named, visible
 from sgg_backbone.data.readers.format import Format
-from sgg_backbone.data.readers.records import Name, validated
+from sgg_backbone.data.readers.records import Name, read_records
 from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.scenes import Scenes, box_extents
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
 from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.io.errors import DataError, located
-from sgg_backbone.io.files import read_json
 from sgg_backbone.io.photos import photo_size
 
 LONG_SIDE = 1024
@@ -63,7 +62,7 @@ def read_vg150(file: Path, with_photos: bool = True) -> Dataset:
     if listing := child(file.parent, "image_data.json"):
         scenes = _with_listing(scenes, listing, with_photos)
     related = np.flatnonzero((codes == 0) & (scenes.relation_counts > 0))
-    # The field's rule would leave a small excerpt little or nothing to train on.
+    # The usual split holds out 5,000 images, which would leave a small file too few to train on.
     if not (codes == 1).any() and len(related) >= 2 * MAX_VALIDATION_IMAGES:
         codes[related[:MAX_VALIDATION_IMAGES]] = 1
     splits = {SPLITS[code]: scenes.select(codes == code) for code in np.unique(codes)}
@@ -78,9 +77,7 @@ def read_vg150(file: Path, with_photos: bool = True) -> Dataset:
 
 def image_listing(file: Path) -> dict[int, tuple[float, float]]:
     """Return the width and height of each image id in ``image_data.json``, in the file's order."""
-    content = read_json(file)
-    with located(file):
-        rows = validated(content, list[_Listing])
+    rows = read_records(file, list[_Listing])
     return {row["image_id"]: (row["width"], row["height"]) for row in rows}
 
 
@@ -166,9 +163,8 @@ def _spans(
 
 def _dictionary_beside(file: Path) -> Path:
     stem = file.stem.lower()
-    if exact := child(
-        file.parent, f"{stem}-dicts.json", stem.replace("sgg", "sgg-dicts") + ".json"
-    ):
+    names = f"{stem}-dicts.json", stem.replace("sgg", "sgg-dicts") + ".json"
+    if exact := child(file.parent, *names):
         return exact
     found = named(visible(file.parent), DICTIONARY_NAME)
     if len(found) != 1:
@@ -181,9 +177,8 @@ def _dictionary_beside(file: Path) -> Path:
 
 def read_dictionary(file: Path) -> Vocabulary:
     """Read ``VG-SGG-dicts.json``."""
-    content = read_json(file)
+    dictionary = read_records(file, _Dictionary)
     with located(file):
-        dictionary = validated(content, _Dictionary)
         return Vocabulary.from_names(
             _in_order(dictionary["label_to_idx"], "label_to_idx"),
             _in_order(dictionary["predicate_to_idx"], "predicate_to_idx"),
@@ -215,7 +210,7 @@ def _with_listing(scenes: Scenes, file: Path, with_photos: bool) -> Scenes:
     with located(file):
         require_inside(photos or (), file)
     sizes = _scaled(np.array(list(listing.values())).reshape(-1, 2))
-    # A listed size that the boxes overrun is wrong; the photo knows better.
+    # A listed size that the boxes overrun is wrong, so the photo's own size is used.
     overrun = ~(box_extents(scenes.boxes, scenes.box_offsets) <= sizes + 2).all(1)
     if photos:
         for image in np.flatnonzero(overrun):

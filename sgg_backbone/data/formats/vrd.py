@@ -15,12 +15,12 @@ from sgg_backbone.data.readers.records import (
     Name,
     join_records,
     numbering,
+    read_records,
     validated,
 )
 from sgg_backbone.data.readers.source import Source
 from sgg_backbone.data.vocabulary import Vocabulary, distinct_names
 from sgg_backbone.io.errors import DataError, located
-from sgg_backbone.io.files import read_json
 
 
 class _Object(TypedDict):
@@ -103,18 +103,12 @@ def _names(folder: Path, name: str) -> list[str]:
     file = child(folder, name)
     if file is None:
         raise DataError(f"{folder / name} is missing. VRD annotations need this list of names.")
-    content = read_json(file)
-    with located(file):
-        return validated(content, list[Name])
+    return read_records(file, list[Name])
 
 
 def _sizes(file: Path | None) -> dict[str, tuple[float, float]]:
     """Return sizes by name, and by stem: the published lists disagree on two extensions."""
-    if file is None:
-        return {}
-    content = read_json(file)
-    with located(file):
-        records = validated(content, dict[Name, _Size])
+    records = read_records(file, dict[Name, _Size]) if file else {}
     sizes = {name: (size["width"], size["height"]) for name, size in records.items()}
     return {PurePath(name).stem: size for name, size in sizes.items()} | sizes
 

@@ -1,1 +1,1 @@
-"""How an image's annotations relate to its photo, and to the images of other data sets."""
+"""Aligning boxes with their photos, and finding images that two data sets share."""

@@ -1,4 +1,4 @@
-"""How each image's boxes lie on its photo: their scale, and whether the photo must be turned."""
+"""Aligning boxes with their photos: the scale between them, and any EXIF rotation."""
 
 import logging
 import struct
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class Alignment(NamedTuple):
-    """What puts the boxes of I images on their photos.
+    """How to map the boxes of I images onto their photos.
 
     Attributes:
         pixels: ``[I, 2]``: the photo's width and height, the same way up as the boxes. It is NaN

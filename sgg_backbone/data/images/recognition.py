@@ -22,7 +22,7 @@ _EXACT, _ROUNDED = 5e-6, 4e-3
 
 @dataclass(frozen=True, eq=False)
 class KnownImages:
-    """Enough of I images with B boxes to recognise them, and too little to rebuild them.
+    """Fingerprints of I images with B boxes, from which the images cannot be rebuilt.
 
     An image is recognised by either of two things. One is its content: its photo's bytes or, in
     data with no boxes, its labels and features. The other is its layout: one scale factor takes
@@ -96,7 +96,7 @@ class KnownImages:
         return found
 
     def _shapes(self) -> np.ndarray:
-        """Return a number for each box that tells its label and its place, but not its scale."""
+        """Return a number for each box that encodes its label and position, at any scale."""
         return 8.0 * self.labels + np.arctan2(*self.sketches.T.astype(np.float64))
 
 
@@ -142,7 +142,7 @@ def _contents(scenes: Scenes, photos: bool) -> np.ndarray:
 
 
 def _without_boxes(scenes: Scenes, image: int) -> bytes:
-    """Return what tells an image with no boxes: its labels, and its features or else its name."""
+    """Identify an image that has no boxes by its labels, and its features or else its name."""
     rows = slice(*scenes.box_offsets[image : image + 2])
     if scenes.features is None:
         return scenes.labels[rows].tobytes() + scenes.names[image].encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Keeping the files that a data set names inside the folders that the user named."""
+"""Path-traversal checks: a data set may only refer to files in the user's own data folders."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Finding a data set's files, and telling their splits, from their names."""
+"""Finding a data set's files, and inferring their splits, from their names."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def folder_split(folder: Path) -> str | None:
 
 
 def files_by_split(files: Iterable[Path]) -> dict[str, Path]:
-    """Tell each file's split from its own name or its folder's; with no hint, it is training."""
+    """Infer each file's split from its own name or its folder's; with no hint, it is training."""
     found: dict[str, Path] = {}
     for file in files:
         split = split_named(file.stem) or folder_split(file.parent) or "train"

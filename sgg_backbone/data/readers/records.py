@@ -1,4 +1,4 @@
-"""What the readers of record-by-record files share."""
+"""Validating JSON records, and collecting them into scenes."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ from sgg_backbone.data.readers.confinement import require_inside
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.io.arrays import offsets_of
-from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.errors import DataError, located
+from sgg_backbone.io.files import read_json
 from sgg_backbone.io.photos import photo_size
 
 T = TypeVar("T")
@@ -51,6 +52,13 @@ def validated(content: Any, schema: type[T]) -> T:
         record = "".join(f"[{part!r}]" for part in first["loc"]) or "the top level"
         found = "" if first["type"] == "missing" else f", but found {first['input']!r:.60}"
         raise DataError(f"at {record}: {first['msg']}{found}.") from None
+
+
+def read_records(file: Path, schema: type[T]) -> T:
+    """Read a JSON file, and validate it against ``schema``."""
+    content = read_json(file)
+    with located(file):
+        return validated(content, schema)
 
 
 def category_names(categories: Sequence[Category], key: str) -> dict[Id, str]:
@@ -90,7 +98,7 @@ class ImageRecord:
 
 
 def join_records(images: Sequence[ImageRecord], *folders: Path) -> Scenes:
-    """Return the images as one split. ``folders`` are `require_inside`'s, for their photos."""
+    """Return the images as one split. Their photos must be in ``folders`` (`require_inside`)."""
     photos = tuple(image.photo for image in images if image.photo)
     require_inside(photos, *folders)
     sizes = [i.size or (photo_size(i.photo) if i.photo else (np.nan, np.nan)) for i in images]

@@ -1,4 +1,4 @@
-"""A small network that weighs the USRL network's logit against the evidence of counts."""
+"""A small network that combines a triplet network's logit with count features."""
 
 from collections.abc import Sequence
 
@@ -16,12 +16,12 @@ _HIDDEN, _STEPS, _BATCH = 32, 1500, 512
 
 
 def subject_chunks(subjects: Tensor, cells_each: int, least: int = 1) -> tuple[Tensor, ...]:
-    """Split subjects into runs whose blocks have about `CELLS_AT_ONCE` triplets."""
+    """Split subjects into chunks that each cover about `CELLS_AT_ONCE` triplets."""
     return subjects.split(max(least, CELLS_AT_ONCE // cells_each))
 
 
 class Combiner(nn.Module):
-    """One hidden layer on features that are standardised as ``examples`` ``(n, features)`` are."""
+    """One hidden layer on features standardised by the mean and spread of ``examples``."""
 
     def __init__(self, examples: Tensor) -> None:
         super().__init__()
@@ -43,11 +43,11 @@ class Combiner(nn.Module):
 def fit_combiner(
     folds: Sequence[tuple[Evidence, TripletNetwork, Tensor]], seen: Tensor
 ) -> Combiner:
-    """Learn to tell the triplets that vanished with a fold from those never seen at all.
+    """Train it to tell held-out triplets, seen in one fold only, from those never seen.
 
     Args:
-        folds: For each, the evidence and the network of the other folds, and what vanished. The
-            combiner so meets both as it will in use: on triplets that they know nothing of.
+        folds: For each fold, the count features and the network made from the other folds, and
+            the held-out triplets. As in real use, neither has seen the triplets that it scores.
         seen: All seen triplets, which are no negatives.
     """
     examples = [_examples(*fold, seen) for fold in folds]
@@ -68,14 +68,14 @@ def fit_combiner(
 
 @torch.no_grad()
 def _examples(
-    evidence: Evidence, network: TripletNetwork, vanished: Tensor, seen: Tensor
+    evidence: Evidence, network: TripletNetwork, held_out: Tensor, seen: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the features of vanished triplets, and of a sample of unseen ones."""
+    """Return the features of held-out triplets, and of a sample of unseen ones."""
     classes, predicates, _ = evidence.shape
     subjects = torch.randperm(classes)
-    # A large vocabulary is sampled by subject. One with a vanished triplet must be among them.
-    subjects = torch.cat([subjects[: _CELLS_A_FOLD // (predicates * classes)], vanished[:1, 0]])
-    wanted = _NEGATIVES_A_POSITIVE * len(vanished) // classes + 1
+    # A large vocabulary is sampled by subject. One with a held-out triplet must be among them.
+    subjects = torch.cat([subjects[: _CELLS_A_FOLD // (predicates * classes)], held_out[:1, 0]])
+    wanted = _NEGATIVES_A_POSITIVE * len(held_out) // classes + 1
     positives, negatives = [], []
     for some in subject_chunks(subjects.unique(), predicates * classes):
         logits = network.block(some, torch.arange(predicates), torch.arange(classes))
@@ -85,7 +85,7 @@ def _examples(
         cells = free.nonzero()
         cells = cells[torch.randperm(len(cells))[: wanted * len(some)]].T
         negatives.append(torch.stack([feature[*cells] for feature in features], dim=1))
-        cells = _within(vanished, some)
+        cells = _within(held_out, some)
         positives.append(torch.stack([feature[*cells] for feature in features], dim=1))
     return torch.cat(positives), torch.cat(negatives)
 

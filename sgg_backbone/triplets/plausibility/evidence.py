@@ -1,4 +1,4 @@
-"""What the seen triplets say, by counting alone, about every other triplet."""
+"""Count features of any triplet, computed from the triplets seen in training."""
 
 import torch
 from torch import Tensor

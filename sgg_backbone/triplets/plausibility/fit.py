@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn import functional
 
-from sgg_backbone.io.arrays import as_floats
+from sgg_backbone.io.arrays import as_floats, refuse
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.nn.seeds import seeded
 from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner, subject_chunks
@@ -42,16 +42,16 @@ def auc(positive: Any, negative: Any) -> float:
 
 
 class Fold(NamedTuple):
-    """The counts without a share of the annotations, and the triplets that vanish with them."""
+    """The counts left once a fold is held out, and the triplets that only that fold had."""
 
     kept: Tensor
-    vanished: Tensor
+    held_out: Tensor
 
 
 def split_annotations(rows: Tensor, folds: int, rng: np.random.Generator) -> list[Fold]:
-    """Deal each annotation to a fold.
+    """Assign each annotation to a random cross-validation fold.
 
-    What vanishes with a fold is mostly rare triplets, as zero-shot triplets are. Holding out whole
+    Triplets that only one fold has are mostly rare, as zero-shot triplets are. Holding out whole
     triplets instead would test on frequent ones, which no test set lacks.
     """
     shares = torch.as_tensor(rng.multinomial(rows[:, 3].numpy(), np.full(folds, 1 / folds)))
@@ -75,7 +75,13 @@ def fit_scorer(
         raise ValueError(f"method must be one of {METHODS}, but is {method!r}.")
     if not 0 < prior < 1:
         raise ValueError(f"prior is a share of all triplets, between 0 and 1, but is {prior}.")
-    words = _checked_vectors(class_vectors, predicate_vectors)
+    classes = _normalised(class_vectors, "class_vectors")
+    words = classes, _normalised(predicate_vectors, "predicate_vectors")
+    if words[0].shape[1] != words[1].shape[1]:
+        raise DataError(
+            f"Classes and predicates need vectors of one width, but have {words[0].shape[1]} and "
+            f"{words[1].shape[1]}."
+        )
     shape = (len(words[0]), len(words[1]), len(words[0]))
     rows = torch.as_tensor(checked_counts(counts, shape[0] + 1, shape[1]) - [1, 1, 1, 0])
     rest = torch.arange(shape[1]), torch.arange(shape[2])
@@ -83,7 +89,7 @@ def fit_scorer(
     folds = split_annotations(rows, _FOLDS, rng)
     negatives = _draw_unseen(rows, shape, rng)
     # Without both kinds of example nothing can be selected, or learned about the evidence.
-    usable = [f for f in folds if len(f.kept) and len(f.vanished) and len(negatives)]
+    usable = [f for f in folds if len(f.kept) and len(f.held_out) and len(negatives)]
 
     with seeded(seed), torch.enable_grad():
         if method == "random":
@@ -95,7 +101,7 @@ def fit_scorer(
         combiner: Combiner | None = None
         if method == "combined" and usable:
             examples = [
-                (Evidence(fold.kept, *words), network, fold.vanished)
+                (Evidence(fold.kept, *words), network, fold.held_out)
                 for fold, network in zip(usable, networks, strict=True)
             ]
             combiner, evidence = fit_combiner(examples, rows), Evidence(rows, *words)
@@ -130,26 +136,14 @@ def vectors_from_counts(
     return components(torch.cat([subjects, objects], dim=1)), components(predicates)
 
 
-def _checked_vectors(class_vectors: Any, predicate_vectors: Any) -> tuple[Tensor, Tensor]:
-    """Return both without background, centred, and scaled to a mean square of 1."""
-    words = []
-    for name, given in {
-        "class_vectors": class_vectors,
-        "predicate_vectors": predicate_vectors,
-    }.items():
-        vectors = as_floats(given, name, (None, None), np.float32)[1:]
-        if not vectors.size:
-            raise DataError(f"{name} needs a row for background and one for each word after it.")
-        if not (finite := np.isfinite(vectors).all(1)).all():
-            raise DataError(f"{name}[{finite.argmin() + 1}] is not finite.")
-        centred = torch.tensor(vectors - vectors.mean(0))
-        words.append(functional.normalize(centred) * centred.shape[1] ** 0.5)
-    if words[0].shape[1] != words[1].shape[1]:
-        raise DataError(
-            f"Classes and predicates need vectors of one width, but have {words[0].shape[1]} and "
-            f"{words[1].shape[1]}."
-        )
-    return words[0], words[1]
+def _normalised(given: Any, name: str) -> Tensor:
+    """Return word vectors without background, centred, and scaled to a mean square of 1."""
+    vectors = as_floats(given, name, (None, None), np.float32)[1:]
+    if not vectors.size:
+        raise DataError(f"{name} needs a row for background and one for each word after it.")
+    refuse(~np.isfinite(vectors), lambda i: f"{name}[{i + 1}] is not finite.")
+    centred = torch.tensor(vectors - vectors.mean(0))
+    return functional.normalize(centred) * centred.shape[1] ** 0.5
 
 
 def _draw_unseen(rows: Tensor, shape: tuple[int, int, int], rng: np.random.Generator) -> Tensor:
@@ -161,7 +155,7 @@ def _draw_unseen(rows: Tensor, shape: tuple[int, int, int], rng: np.random.Gener
 
 
 def _train(network: TripletNetwork, fold: Fold, negatives: Tensor, prior: float) -> TripletNetwork:
-    """Minimise the nnPU risk, and return the network as it best ranked the vanished triplets.
+    """Minimise the nnPU risk, stopping early by the AUC on the fold's held-out triplets.
 
     A step scores a block of words against each other. Its seen triplets are the positives, and
     the whole block is the unlabelled sample.
@@ -181,10 +175,10 @@ def _train(network: TripletNetwork, fold: Fold, negatives: Tensor, prior: float)
             nnpu_loss(logits[*places], logits, prior).backward()
             optimizer.step()
         if step % _STEPS_BETWEEN_CHECKS == 0:
-            if not len(fold.vanished):
+            if not len(fold.held_out):
                 break
             with torch.no_grad():
-                area = auc(network(*fold.vanished.T), network(*negatives.T))
+                area = auc(network(*fold.held_out.T), network(*negatives.T))
             waited = 0 if area > highest + _LEAST_GAIN else waited + 1
             if area > highest:
                 best, highest = deepcopy(network), area

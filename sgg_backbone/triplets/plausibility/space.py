@@ -1,4 +1,4 @@
-"""The whole triplet space under a fitted model: as dense scores, or as a packed mask."""
+"""Plausibility of every possible triplet, as dense scores or as a bit mask."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ def plausible_mask(
     """Cut the lowest-scoring share ``reduction`` of all triplets, and pack the rest as bits.
 
     ``num_classes`` includes background, and ``num_predicates`` does not. The result is what
-    `TripletTable` takes, an eighth of a byte a triplet.
+    `TripletTable` takes, one bit for each triplet.
     """
     if not 0 <= reduction <= 1:
         raise ValueError(f"reduction must be from 0 to 1, but is {reduction}.")

@@ -3,7 +3,8 @@ import pytest
 
 from sgg_backbone import Evaluator, Prediction, SceneGraph, relational_nms
 from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.inference.scores import measure, predicate_scores
+from sgg_backbone.inference.evaluation import measure
+from sgg_backbone.inference.scores import predicate_scores
 
 
 def test_balance_reweights_real_predicates_and_keeps_background():

@@ -67,8 +67,8 @@ def test_a_fold_holds_out_annotations_and_so_mostly_rare_triplets():
     rows = torch.tensor([[0, 0, 0, 500], *([1, 1, i, 1] for i in range(30))])
     folds = split_annotations(rows, 5, np.random.default_rng(0))
     assert sum(fold.kept[:, 3].sum() for fold in folds) == 4 * 530
-    assert sorted(torch.cat([fold.vanished for fold in folds]).tolist()) == rows[1:, :3].tolist()
-    assert all(len(fold.kept) + len(fold.vanished) == 31 for fold in folds)
+    assert sorted(torch.cat([fold.held_out for fold in folds]).tolist()) == rows[1:, :3].tolist()
+    assert all(len(fold.kept) + len(fold.held_out) == 31 for fold in folds)
 
 
 def test_evidence_does_not_depend_on_the_chunk():

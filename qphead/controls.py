@@ -1,7 +1,7 @@
-"""Control heads: `QPHead` with one thing taken from its circuit, to test what that thing adds.
+"""Control heads for ablations: `QPHead` with one property of its circuit removed.
 
-Each keeps the projection, the tanh, the gain and the readout. Two of those hold nearly all of a
-head's parameters, and without the gain a control would lose for the size of its outputs alone.
+Each keeps the projection, the tanh, the gain and the readout. The projection and the readout hold
+nearly all the parameters, and without the gain a control would lose just for its smaller outputs.
 """
 
 import math
@@ -112,8 +112,8 @@ class _ClassicalHead(nn.Module):
 class BottleneckHead(_ClassicalHead):
     """A classical head with the widths and the parameter count of the `QPHead` with these options.
 
-    Each circuit becomes tanh(W x / √inputs). W is dense, but has only as many free numbers as the
-    circuit has angles: each entry is one of them, with a sign, both drawn once.
+    Each circuit becomes tanh(W x / √inputs). W is dense, but has only as many parameters as the
+    circuit has weights: each entry is one of them, with a sign, both chosen at random once.
     """
 
     places: Tensor

@@ -25,7 +25,7 @@ class QPHead(nn.Module):
         layer: The circuits. By default they are ``QuantumLayer(seed=seed, **layer_options)``.
         gain: A fixed factor on the expectation values. For a random state these have variance
             1 / (2ⁿ + 1), too little for the readout to learn from, so the default is √(2ⁿ + 1).
-        seed: Fixes all initial weights and the layer's stream of samples.
+        seed: Fixes all initial weights and the layer's random shot noise.
     """
 
     def __init__(

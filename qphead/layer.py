@@ -9,25 +9,19 @@ from typing import Any, Self, TypeVar
 import torch
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
-from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
+from qphead.backends.qml.module import ConnectorModule
+from qphead.backends.qml.network import network_of
 from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, ObservablesLike, ParametersLike
 
 M = TypeVar("M", bound=nn.Module)
 
 
-class _Ordinary:
-    """Hides TorchConnector's read-only ``weight``, which pruning and DataParallel must replace."""
-
-    def __get__(self, layer: nn.Module | None, owner: type) -> Any:
-        return self if layer is None else layer.__getattr__("weight")
-
-
-class QuantumLayer(TorchConnector):
+class QuantumLayer(ConnectorModule):
     """Maps ``(..., in_features)`` to ``(..., out_features)`` expectation values, head after head.
 
     Each head encodes its own slice of the features, applies the ansatz with its own weights, and
@@ -37,7 +31,7 @@ class QuantumLayer(TorchConnector):
         num_qubits: Qubits in one head. By default, the width of an encoding or an ansatz that is
             given ready-made, or else 4.
         num_layers: Layers of the ansatz; 2 by default. A ready-made circuit is never repeated.
-        num_heads: Circuits side by side.
+        num_heads: Copies of the circuit, each with its own features and weights.
         encoding: ``"amplitude"`` (2ⁿ features a head), ``"angle"`` (n features), another name in
             ``ENCODINGS``, an ``Encoding`` or its class, or a Qiskit feature map or its function.
         ansatz: ``"sel"``, ``"bel"``, another name in ``ANSATZE``, a ``QuantumCircuit``, or a
@@ -46,8 +40,8 @@ class QuantumLayer(TorchConnector):
         observables: ``"z"``, ``"parities"``, or one ``SparsePauliOp`` for each output of a head.
         backend: Where the circuits run.
         shots: Samples for each circuit; by default, the backend's own. ``None`` leaves shot noise
-            out, on every backend but a device.
-        seed: Fixes the initial weights and the stream of samples.
+            out, except on a device, which always samples.
+        seed: Fixes the initial weights and the random shot noise.
         reupload: Whether the encoding is repeated before every layer. Your own ansatz says where
             its layers end with a barrier between them.
 
@@ -56,8 +50,6 @@ class QuantumLayer(TorchConnector):
             ansatz's follow its ``parameters``.
         definition: The circuit of one head, with its parameters and observables.
     """
-
-    weight: Any = _Ordinary()
 
     def __init__(
         self,
@@ -120,8 +112,6 @@ class QuantumLayer(TorchConnector):
     def _assemble(
         self, definition: HeadCircuit, num_heads: int, backend: Backend, seed: int | None
     ) -> None:
-        # TorchConnector.__init__ registers its weights under two names, which safetensors and
-        # load_state_dict(assign=True) cannot handle.
         nn.Module.__init__(self)
         self.definition = definition
         self.num_heads = whole_number("num_heads", num_heads)
@@ -129,7 +119,6 @@ class QuantumLayer(TorchConnector):
         self.in_features = self.num_heads * definition.num_features
         self.out_features = self.num_heads * len(definition.observables)
         self._run_on(backend, seed)
-        self._sparse = False
         self.weight = nn.Parameter(torch.empty(self.num_heads * len(definition.weight_params)))
         self.reset_parameters()
         self._prepare()
@@ -198,16 +187,9 @@ class QuantumLayer(TorchConnector):
         return self._runner.frozen()
 
     @property
-    def _weights(self) -> Tensor:  # type: ignore[override]
-        """The name under which TorchConnector's own methods look for ``weight``."""
-        return self.weight
-
-    @property
     def neural_network(self) -> NeuralNetwork:
         """A network of qiskit-machine-learning that computes the same function."""
-        return self._runner.neural_network()
-
-    _neural_network = neural_network
+        return network_of(self._runner)
 
     @property
     def circuit(self) -> QuantumCircuit:
@@ -230,7 +212,7 @@ class QuantumLayer(TorchConnector):
         return self
 
     def _prepare(self) -> None:
-        """Move the backend's constants after the weights, so that no call has to."""
+        """Move the backend's constants to the weights' device and dtype, ahead of any call."""
         dtype = torch.promote_types(self.weight.dtype, torch.float32)
         self._runner.prepare(dtype, self.weight.device)
 
@@ -242,8 +224,8 @@ class QuantumLayer(TorchConnector):
 
 
 def shallow_copy(module: M) -> M:
-    """Return a module with the same parameters, children and hooks, in tables of its own."""
-    # copy.copy would share the tables, and refuses a parametrised module.
+    """Return a module that shares these parameters, children and hooks, but can replace them."""
+    # copy.copy would share the dictionaries that hold them, and refuses a parametrised module.
     copied = type(module).__new__(type(module))
     for name, value in nn.Module.__getstate__(module).items():
         vars(copied)[name] = value.copy() if isinstance(value, dict | set) else value

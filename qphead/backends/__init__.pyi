@@ -1,15 +1,15 @@
 from .aer import AerBackend
 from .base import Backend, Runner
+from .circuit_export import export, trained_circuits
 from .device.backend import DeviceBackend
-from .device.cost import Plan, plan
 from .device.jobs.budget import BudgetError
 from .device.jobs.errors import JobError
-from .device.jobs.submission import JobResult, collect, status, submit
-from .device.jobs.tracker import JobStatus
+from .device.plans import Plan, plan
+from .device.submission import JobResult, collect, status, submit
+from .device.tracker import JobStatus
 from .exact import ExactBackend
 from .noise_aware import NoiseAwareBackend
 from .registry import BackendLike, resolve_backend
-from .trained_circuits import export, trained_circuits
 
 __all__ = [
     "AerBackend",

@@ -17,7 +17,7 @@ from qphead.circuits import HeadCircuit
 from qphead.circuits.rewrite.qubits import LightCone
 
 # Aer keeps a copy of the circuit for each row of a call.
-_GATES_A_CALL = 200_000
+_GATES_PER_CALL = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,21 +29,15 @@ class AerBackend(CircuitBackend):
 
 
 class _AerRunner(CircuitRunner):
-    def __init__(
-        self, head: HeadCircuit, num_heads: int, seed: int | None, backend: AerBackend
-    ) -> None:
-        super().__init__(head, num_heads, seed, backend)
-        self._shots = backend.shots
-
     def evaluate(self, angles: np.ndarray) -> np.ndarray:
-        settings = self.template.settings
+        settings = self.gate_head.settings
         return np.sum([self._terms(each, angles) @ each.coefficients for each in settings], axis=0)
 
     def _terms(self, setting: Setting, angles: np.ndarray) -> np.ndarray:
-        if self._shots is None:
+        if self.shots is None:
             return exact_terms(setting.light_cones, angles)
         results = run_rows(
-            AerSimulator(), setting.with_measurements(), angles, self._shots, self.rng
+            AerSimulator(), setting.with_measurements(), angles, self.shots, self.rng
         )
         found = [
             (row, int(outcome, 16), count)
@@ -75,7 +69,7 @@ def run_rows(
     rng: np.random.Generator | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Run ``circuit`` for each row of ``angles``, and yield the data of each run."""
-    step = max(1, _GATES_A_CALL // len(circuit)) if circuit.parameters else 1
+    step = max(1, _GATES_PER_CALL // len(circuit)) if circuit.parameters else 1
     for start in range(0, len(angles), step):
         binds = {p: angles[start : start + step, p.index].tolist() for p in circuit.parameters}
         result = simulator.run(

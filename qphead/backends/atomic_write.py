@@ -1,12 +1,12 @@
-"""Write files that are either whole or absent."""
+"""Atomic writes: a crash leaves the old file or the new one, never part of one."""
 
 from pathlib import Path
 
 from boltons.fileutils import atomic_save
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace ``path`` at once. If it is a link, the link is replaced, and not its target."""
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace ``path`` atomically. If it is a link, the link is replaced, and not its target."""
     try:
         with atomic_save(str(path), overwrite_part=True) as file:
             file.write(content)
@@ -14,6 +14,6 @@ def write_whole(path: Path, content: bytes) -> None:
         # The error of a full disk names no file.
         raise OSError(
             error.errno,
-            f"{path} could not be written: {error.strerror}. Nothing is lost: put that right, "
+            f"{path} could not be written: {error.strerror}. Nothing is lost: fix the cause, "
             "and run the same command again.",
         ) from None

@@ -1,22 +1,31 @@
 """What a layer needs from a backend."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
-from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor
 
 from qphead.arguments import whole_number
-from qphead.backends.qml.network import AutogradNetwork, side_by_side
 from qphead.circuits import HeadCircuit
 
 MAX_SHOTS = 10**9
 
+HeadFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+def side_by_side(function: HeadFunction, heads: int, features: Tensor, weights: Tensor) -> Tensor:
+    """Apply ``function`` to ``(batch, heads · features)`` and flat weights, as a layer has them."""
+    batch, width = features.shape
+    by_head = features.reshape(batch, heads, width // heads).transpose(0, 1)
+    outputs = function(by_head, weights.reshape(heads, 1, len(weights) // heads))
+    return outputs.transpose(0, 1).flatten(1)
+
 
 class Runner(ABC):
-    """One head's circuit, made ready for one backend."""
+    """One head's circuit, compiled for one backend."""
 
     def __init__(self, head: HeadCircuit, num_heads: int) -> None:
         self.head, self.num_heads = head, num_heads
@@ -34,19 +43,15 @@ class Runner(ABC):
         """
 
     def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
-        """The same for ``(batch, heads · features)`` and flat weights, as a layer has them."""
+        """Like calling the runner, but on ``(batch, heads · features)`` and flat weights."""
         return side_by_side(self, self.num_heads, features, weights)
 
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return the outputs without shot noise, where the backend can leave it out."""
         return self(features, weights)
 
-    def neural_network(self) -> NeuralNetwork:
-        """Return all heads together as a network of qiskit-machine-learning."""
-        return AutogradNetwork(self, self.noiseless, self.head, self.num_heads)
-
     def prepare(self, dtype: torch.dtype, device: torch.device) -> None:  # noqa: B027
-        """Get ready for calls at this precision on this device."""
+        """Build the constants for this dtype and torch device, ahead of the first call."""
 
     def frozen(self) -> AbstractContextManager[None]:
         """Return a context in which the weights may be taken to stay the same."""
@@ -69,4 +74,4 @@ class Backend(ABC):
 
     @abstractmethod
     def runner(self, head: HeadCircuit, num_heads: int, seed: int | None) -> Runner:
-        """Make ``head`` ready to run; ``seed`` fixes the stream of samples."""
+        """Compile ``head`` for this backend. ``seed`` fixes the random shot noise."""

@@ -10,10 +10,11 @@ from qiskit.quantum_info import SparsePauliOp
 from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
-from qphead.backends.device.backend import DEFAULT_SHOTS, DeviceBackend
+from qphead.backends.device.backend import DeviceBackend
 from qphead.backends.device.dispatch import Dispatcher
 from qphead.backends.device.executors.lookup import Device
-from qphead.backends.device.noise.noise_models import check_calibrated
+from qphead.backends.device.noise.noise_models import check_noise_is_calibrated
+from qphead.backends.device.options import DEFAULT_SHOTS
 from qphead.backends.exact import ExactBackend
 from qphead.backends.replay import Replay, is_recomputing
 from qphead.circuits import HeadCircuit, Observables
@@ -42,7 +43,7 @@ class NoiseAwareBackend(Backend):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_calibrated(self.device)
+        check_noise_is_calibrated(self.device)
         DeviceBackend(self.device, gap=self.gap)
 
     __deepcopy__ = DeviceBackend.__deepcopy__
@@ -89,7 +90,7 @@ class _NoiseAwareRunner(Runner):
         return terms if self._coefficients is None else terms @ self._coefficients.to(terms)
 
     def _scales(self, heads: int, batch: int) -> Tensor:
-        """Return ``(heads, batch, terms)``: the damping on the tile that each circuit goes to."""
+        """Return ``(heads, batch, terms)``: the factor by which noise shrinks each term."""
         rows = np.arange(heads * batch).reshape(batch, heads).T
         parts = [
             each.signal.astype(np.float32).take(rows // each.schedule(rows.size)[0], axis=0)
@@ -109,17 +110,12 @@ def _single_terms(head: HeadCircuit) -> tuple[HeadCircuit, Tensor | None]:
 
     The matrix is ``None`` if the outputs are already those terms.
     """
-    terms = [
-        (group.basis, *term)
-        for group in head.observables.groups
-        for term in zip(group.masks, group.outputs, group.coefficients, strict=True)
-    ]
+    terms = [term for group in head.observables.groups for term in group.terms()]
     if [term[2:] for term in terms] == [(k, 1.0) for k in range(len(head.observables))]:
         return head, None
     coefficients = torch.zeros(len(terms), len(head.observables), dtype=torch.float64, device="cpu")
     paulis = []
-    for index, (basis, mask, output, value) in enumerate(terms):
-        letters = [letter if mask >> qubit & 1 else "I" for qubit, letter in enumerate(basis)]
-        paulis.append(SparsePauliOp("".join(reversed(letters))))
+    for index, (letters, qubits, output, value) in enumerate(terms):
+        paulis.append(SparsePauliOp.from_sparse_list([(letters, qubits, 1)], head.num_qubits))
         coefficients[index, output] = value
     return dataclasses.replace(head, observables=Observables(paulis, head.num_qubits)), coefficients

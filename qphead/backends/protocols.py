@@ -1,4 +1,4 @@
-"""What planning, submitting and exporting read from a layer, which backends may not import."""
+"""The interfaces of a layer and a head, since the backends may not import their classes."""
 
 import math
 from typing import Protocol
@@ -45,7 +45,7 @@ def check_layer(layer: object) -> None:
 def layer_rows(
     layer: LayerLike, x: Tensor | np.ndarray | None
 ) -> tuple[Tensor, Tensor, tuple[int, ...]]:
-    """Return float64 features and weights in rows (sample, head), and the leading shape of x."""
+    """Return float64 features and weights, a row for each sample and head, and x's batch shape."""
     check_layer(layer)
     x = torch.zeros(0) if x is None else torch.as_tensor(x)
     width, leading = layer.num_heads * layer.definition.num_features, tuple(x.shape[:-1])

@@ -15,8 +15,8 @@ BackendLike: TypeAlias = str | Backend | BackendV2
 def resolve_backend(backend: BackendLike, **options: Any) -> Backend:
     """Return the backend with these options.
 
-    An option that is ``...`` is left as it is. So is one that is ``None`` where that has no meaning
-    of its own, such as the shots of a device.
+    An option that is ``...`` keeps the backend's value. So does ``None``, for an option that cannot
+    be ``None``, such as the shots of a device.
 
     ``backend`` is ``"exact"``, ``"aer"``, a simulated device (``"fake_fez"``), the noise-aware
     model of one (``"noisy_fez"``), an IBM device (``"ibm_fez"``), a ``BackendV2`` or a ``Backend``.

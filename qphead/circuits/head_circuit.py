@@ -13,9 +13,9 @@ from torch import Tensor
 from qphead.arguments import whole_number
 from qphead.circuits.ansatze import MAX_QUBITS, AnsatzLike, build_ansatz, split_layers
 from qphead.circuits.encodings import AmplitudeEncoding, Encoding, EncodingLike, build_encoding
+from qphead.circuits.layouts import without_layout
 from qphead.circuits.observables import Observables, ObservablesLike
 from qphead.circuits.rewrite.definitions import instructions
-from qphead.circuits.rewrite.layouts import without_layout
 from qphead.circuits.rewrite.unitary import unitary_part
 
 ParametersLike: TypeAlias = Parameter | Iterable[Parameter] | None
@@ -25,7 +25,7 @@ DEFAULT_QUBITS = 4
 
 @dataclass(frozen=True, eq=False)
 class HeadCircuit:
-    """The definition that every backend runs.
+    """One head's circuit, parameters and observables: the definition that every backend runs.
 
     Attributes:
         body: The gates, except for a leading amplitude preparation. That is kept apart, since it
@@ -272,7 +272,7 @@ def _free_names(
 
 
 def _in_order(name: str, given: ParametersLike, present: list[Parameter]) -> tuple[Parameter, ...]:
-    """Return the parameters as listed. A set, whose own order is chance, takes the circuit's."""
+    """Return the parameters as listed. A set has no order, so it takes the circuit's."""
     if given is None:
         return ()
     single = isinstance(given, str) or not isinstance(given, Iterable)

@@ -11,6 +11,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
 
 from qphead.arguments import choice, whole_number
+from qphead.circuits.rewrite.qubits import set_bits
 
 _Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | Mapping[str, float] | str
 ObservablesLike: TypeAlias = _Observable | Iterable[_Observable]
@@ -20,7 +21,7 @@ MAX_PARITY_QUBITS = 16
 
 @dataclass(frozen=True)
 class MeasurementGroup:
-    """Pauli terms that one setting of the measurement gives.
+    """Pauli terms that commute qubit by qubit, so that one circuit measures them all.
 
     Term t adds ``coefficients[t]`` times the mean parity (±1) of the qubits in ``masks[t]`` to
     output ``outputs[t]``. Bit q of a mask is qubit q, and ``basis[q]`` is its "X", "Y" or "Z".
@@ -30,6 +31,11 @@ class MeasurementGroup:
     masks: tuple[int, ...]
     outputs: tuple[int, ...]
     coefficients: tuple[float, ...]
+
+    def terms(self) -> list[tuple[str, list[int], int, float]]:
+        """Return the Pauli letters, qubits, output and coefficient of each term."""
+        rows = zip(map(set_bits, self.masks), self.outputs, self.coefficients, strict=True)
+        return [("".join(self.basis[q] for q in on), on, output, c) for on, output, c in rows]
 
     def rotation(self) -> QuantumCircuit:
         """Return the circuit after which a Z measurement measures ``basis``."""
@@ -72,11 +78,8 @@ class Observables:
         """One operator for each output."""
         terms: list[list[tuple[str, list[int], float]]] = [[] for _ in range(self.count)]
         for group in self.groups:
-            for mask, output, value in zip(
-                group.masks, group.outputs, group.coefficients, strict=True
-            ):
-                qubits = [qubit for qubit in range(self.num_qubits) if mask >> qubit & 1]
-                terms[output].append(("".join(group.basis[q] for q in qubits), qubits, value))
+            for letters, qubits, output, value in group.terms():
+                terms[output].append((letters, qubits, value))
         return [SparsePauliOp.from_sparse_list(each, self.num_qubits) for each in terms]
 
 

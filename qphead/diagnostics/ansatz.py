@@ -1,4 +1,4 @@
-"""The first mode: every diagnostic of a circuit over random parameters."""
+"""All diagnostics of a circuit over random parameters, in one call."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,7 +60,7 @@ def diagnose_circuit(
         circuit: Any unitary circuit, or a layer's ``definition``. Of a definition the ansatz is
             sampled, and the inert parameters are those of the whole head, encoding included.
         subsystem: The qubits whose entropy is taken. By default, the first half.
-        num_samples: Pairs of states. Gradients are taken at up to 1,000 points.
+        num_samples: How many pairs of states are drawn. Gradients are taken at up to 1,000 points.
         num_bins: Bins of the fidelities' histogram.
         seed: Fixes the parameters drawn.
     """

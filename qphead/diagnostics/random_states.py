@@ -1,4 +1,4 @@
-"""A circuit over random parameters, simulated a bounded number of states at a time."""
+"""A circuit's states at random parameter values, simulated in chunks to limit memory."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,12 +12,12 @@ from torch import Tensor
 from qphead.arguments import whole_number
 from qphead.backends.exact import Simulator, check_fits
 from qphead.circuits import HeadCircuit, Observables, unitary_part
-from qphead.circuits.rewrite.qubits import active_qubits, on_qubits
+from qphead.circuits.rewrite.qubits import active_qubits, drop_idle_qubits
 
 MAX_SAMPLES = 10_000_000
 CPU = torch.device("cpu")
 
-# Amplitudes in a chunk, which should stay in the cache, and parameter values in one.
+# The most amplitudes and parameter values in a chunk, so that it fits in the CPU cache.
 _CHUNK_AMPLITUDES = 2**18
 _CHUNK_VALUES = 2**21
 
@@ -81,8 +81,7 @@ class Ensemble:
         unitary = simulable(circuit)
         self.seed = whole_number("seed", seed, least=0)
         self.num_qubits: int = unitary.num_qubits
-        self.qubits = sorted(active_qubits(unitary).union(keep)) or [0]
-        self.circuit = on_qubits(unitary, self.qubits)
+        self.circuit, self.qubits = drop_idle_qubits(unitary, keep)
         self.parameters = tuple(self.circuit.parameters)
         self.rows = chunk_rows(len(self.qubits), len(self.parameters))
 

@@ -103,7 +103,7 @@ def mean_and_stderr(samples: np.ndarray) -> tuple[Any, Any]:
 
 
 def with_error(value: float, stderr: float) -> str:
-    """Write a value to the place where its error is 3 to 29 units. Rounding noise counts as 0."""
+    """Return "value ± error", with the digits that make the error 3 to 29 in the last place."""
     if stderr < 1e-12:
         return f"{round(value, 10) + 0.0:.5g}"
     places = max(0, -math.floor(math.log10(stderr / 3)))
@@ -111,5 +111,5 @@ def with_error(value: float, stderr: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, with which a name could steer a terminal."""
+    """Escape control characters, so that a name cannot inject terminal escape sequences."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

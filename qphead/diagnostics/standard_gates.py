@@ -1,4 +1,4 @@
-"""Rewriting a user's circuit before it is measured."""
+"""Prepare a user's circuit for diagnostics: standard gates, free angles, no idle qubits."""
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
@@ -6,14 +6,13 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qphead.circuits import unitary_part
 from qphead.circuits.rewrite.definitions import expanded
-from qphead.circuits.rewrite.qubits import active_qubits, on_qubits
+from qphead.circuits.rewrite.qubits import drop_idle_qubits
 from qphead.circuits.rewrite.translation import in_basis
 
 
 def without_idle_qubits(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return the unitary part without the qubits that no gate touches; at least one is kept."""
-    unitary = unitary_part(circuit)
-    return on_qubits(unitary, sorted(active_qubits(unitary)) or [0])
+    return drop_idle_qubits(unitary_part(circuit))[0]
 
 
 def in_standard_gates(circuit: QuantumCircuit) -> QuantumCircuit:

@@ -1,4 +1,4 @@
-"""The three figures of a set of states, taken in one pass over it."""
+"""Expressibility, entropy and Meyer-Wallach measure of a set of states, in one pass."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The second mode: the states that a layer, with the weights it has, makes of real data."""
+"""Diagnostics of the states that a layer produces from real data, with its current weights."""
 
 import statistics
 from collections.abc import Iterable

@@ -20,8 +20,8 @@ from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qphead import QuantumLayer, backends
 from qphead.backends.device.compile.verification import check_compiled
-from qphead.backends.device.jobs.submission import dispatcher_of
-from qphead.backends.gate_level import template_of
+from qphead.backends.device.submission import dispatcher_of
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import layer_rows
 from tests.random_circuits import W, X, random_circuit
 
@@ -141,7 +141,7 @@ def test_noisy_devices_and_their_models(seed, tmp_path):
     name = NOISY[seed % len(NOISY)]
     device = layer.with_backend(f"fake_{name}")
     plan = backends.plan(device, x)
-    angles = template_of(layer.definition).angles(*layer_rows(layer, x)[:2])
+    angles = gate_level_head(layer.definition).angles(*layer_rows(layer, x)[:2])
     check_compiled(layer.definition, dispatcher_of(device).workload(angles)[0])
     model = layer.with_backend(f"noisy_{name}")(x)
     assert_within(model, expected, (1 - plan.least_signal + 5 / 32) * sizes)

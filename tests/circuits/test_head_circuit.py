@@ -15,6 +15,10 @@ from torch.testing import assert_close
 
 from qphead import BottleneckHead, FrozenCircuitHead, QPHead, QuantumLayer, UnentangledHead
 from qphead.backends import trained_circuits
+from qphead.backends.device.compile.verification import check_compiled
+from qphead.backends.device.submission import dispatcher_of
+from qphead.backends.gate_level import gate_level_head
+from qphead.backends.protocols import layer_rows
 from qphead.circuits import ANSATZE, ENCODINGS, AmplitudeEncoding, AngleEncoding, Encoding
 from qphead.diagnostics import diagnose_circuit, diagnose_layer, meyer_wallach, sweep
 from tests.references import as_function, statevector_outputs, with_gradients
@@ -139,6 +143,16 @@ def test_own_angles_give_the_same_values_and_gradients(encoding, backend, option
         for each in (exact.with_backend(backend, **options), exact)
     )
     assert_close(found, expected, atol=tolerance, rtol=0)
+
+
+def test_own_angles_pass_the_check_that_precedes_a_paid_job():
+    layer = QuantumLayer(2, 2, 1, Products, ladder, backend="fake_manila", seed=0)
+    angles = gate_level_head(layer.definition).angles(*layer_rows(layer, features_for(layer))[:2])
+    experiments, _ = dispatcher_of(layer).workload(angles)
+    check_compiled(layer.definition, experiments)
+    wrong = experiments[0]._replace(coefficients=-experiments[0].coefficients)
+    with pytest.raises(ValueError, match="does not give the layer's values"):
+        check_compiled(layer.definition, [wrong])
 
 
 def test_own_angles_reach_exports_copies_and_diagnostics():

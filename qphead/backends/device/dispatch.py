@@ -1,40 +1,38 @@
-"""From a table of angles to jobs on a device: the one path for real and simulated ones."""
+"""Turn gate angles into jobs and submit them, the same way for real and simulated devices."""
 
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from qphead.backends.device.compile.chip import placed_operations
 from qphead.backends.device.compile.placement import Placement, place
 from qphead.backends.device.compile.verification import check_compiled
+from qphead.backends.device.compile.workload import (
+    LEAST_SIGNAL,
+    Experiment,
+    build_experiment,
+    rescaling_obstacle,
+)
 from qphead.backends.device.executors.base import Executor
 from qphead.backends.device.executors.lookup import connect, device_name, is_simulated
 from qphead.backends.device.jobs.budget import Confirm, Permission
 from qphead.backends.device.jobs.folder import JobFolder
 from qphead.backends.device.jobs.limits import split
 from qphead.backends.device.jobs.records import Job, Manifest, Request, Sampling
-from qphead.backends.device.jobs.tracker import Tracker
-from qphead.backends.device.jobs.workload import (
-    LEAST_SIGNAL,
-    Experiment,
-    build_experiment,
-    rescaling_obstacle,
-)
 from qphead.backends.device.noise.noise_models import check_covered
-from qphead.backends.gate_level import template_of
+from qphead.backends.device.options import DeviceOptions
+from qphead.backends.device.tracker import Tracker
+from qphead.backends.gate_level import gate_level_head
 from qphead.circuits import HeadCircuit
-
-if TYPE_CHECKING:
-    from qphead.backends.device.backend import DeviceBackend
 
 
 class Dispatcher:
-    """One head on one device. It connects and compiles when first needed, and only once."""
+    """Submits one head's circuits to one device. It connects and compiles once, when needed."""
 
-    def __init__(self, head: HeadCircuit, backend: "DeviceBackend") -> None:
+    def __init__(self, head: HeadCircuit, backend: DeviceOptions) -> None:
         self.head, self.backend = head, backend
         self.sampling = Sampling(
             shots=backend.shots,
@@ -58,14 +56,14 @@ class Dispatcher:
 
     @property
     def refusal(self) -> str | None:
-        """Why the correction that is asked for cannot be made, if it cannot."""
+        """Why rescaling is impossible for this head; ``None`` if it is possible or turned off."""
         obstacles = map(rescaling_obstacle, self.placements if self.backend.rescaling else ())
         return next(filter(None, obstacles), None)
 
     def request(self, shape: tuple[int, ...]) -> Request:
         """Describe a submission whose result has this shape."""
         digest = hashlib.sha256()
-        for setting in template_of(self.head).settings:
+        for setting in gate_level_head(self.head).settings:
             angles = [str(each.params) for each in setting.circuit]
             gates = (list(placed_operations(setting.circuit)), angles, setting.measured)
             digest.update(repr(gates).encode())
@@ -81,17 +79,11 @@ class Dispatcher:
         )
 
     def workload(self, angles: np.ndarray) -> tuple[list[Experiment], list[Job]]:
-        """Return all that would be run for ``(rows, angles)``, and the jobs that would run it."""
-        target, mitigation = self.executor.backend.target, self.backend
+        """Return the circuits for ``(rows, angles)``, with their calibration, and their jobs."""
+        target, gate_head = self.executor.backend.target, gate_level_head(self.head)
+        mitigation = self.backend.readout_correction, self.backend.rescaling
         experiments = [
-            build_experiment(
-                template_of(self.head),
-                placement,
-                target,
-                angles,
-                mitigation.readout_correction,
-                mitigation.rescaling,
-            )
+            build_experiment(gate_head, placement, target, angles, *mitigation)
             for placement in self.placements
         ]
         pubs = [pub for experiment in experiments for pub in experiment.pubs]
@@ -109,7 +101,7 @@ class Dispatcher:
         permission: Permission,
         notes: Mapping[str, bytes],
     ) -> Tracker | None:
-        """Send new work, recorded in ``folder``; return ``None`` if the folder is already taken."""
+        """Submit new jobs and record them in ``folder``. Return ``None`` if it already has some."""
         if folder.exists():
             return None
         if not is_simulated(self.backend.device):

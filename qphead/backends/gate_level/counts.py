@@ -16,13 +16,13 @@ class Counts(NamedTuple):
 
     @classmethod
     def from_histograms(cls, histograms: np.ndarray) -> "Counts":
-        """Take ``(rows, 2ᵐ)`` counts."""
+        """Convert ``(rows, 2ᵐ)`` counts, one for each bit string."""
         rows, outcomes = np.nonzero(histograms)
         return cls(rows, outcomes.astype(np.uint64), histograms[rows, outcomes])
 
     @classmethod
     def from_bits(cls, bits: np.ndarray) -> "Counts":
-        """Take ``(rows, shots, m)`` booleans."""
+        """Convert ``(rows, shots, m)`` booleans, the bits of each shot."""
         shots = np.sort(bits @ (np.uint64(1) << np.arange(bits.shape[2], dtype=np.uint64)))
         first = np.ones(shots.shape, dtype=bool)
         first[:, 1:] = shots[:, 1:] != shots[:, :-1]

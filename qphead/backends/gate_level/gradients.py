@@ -1,4 +1,4 @@
-"""Jacobians from runs of shifted circuits, all evaluated in one call.
+"""Parameter-shift and SPSA Jacobians, whose shifted circuits all run in one call.
 
 The shifted coordinates are the angles of the body's RZ gates and, for an amplitude encoding, an
 orthonormal basis of the directions v in which the state ψ can turn. Along cos(t/2) ψ + sin(t/2) v
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qphead.backends.gate_level.head import Template
+from qphead.backends.gate_level.head import GateLevelHead
 from qphead.backends.gate_level.preparation import preparation_angles
 
 Evaluate = Callable[[np.ndarray], np.ndarray]
@@ -23,7 +23,7 @@ SPSA_STEP = 0.1
 
 
 class Differences(NamedTuple):
-    """Slopes are Σₛ (f(+steps[s]) − f(−steps[s])) · factors[s], for each row.
+    """A difference rule: a row's gradient is Σₛ (f(+steps[s]) − f(−steps[s])) · factors[s].
 
     Both arrays broadcast to ``(rows, steps, coordinates)``.
     """
@@ -46,7 +46,7 @@ GRADIENTS = {"parameter-shift": _parameter_shift, "spsa": _spsa}
 
 
 def jacobians(
-    template: Template,
+    gate_head: GateLevelHead,
     evaluate: Evaluate,
     features: Tensor,
     weights: Tensor,
@@ -57,7 +57,7 @@ def jacobians(
     """Return the derivatives of each row's outputs by its own features and weights.
 
     Args:
-        template: The circuits.
+        gate_head: The head, in elementary gates.
         evaluate: Maps ``(circuits, angles)`` to ``(circuits, outputs)``. It is called once.
         features: Shape ``(rows, features)``, float64.
         weights: Shape ``(rows, weights)``, float64.
@@ -69,13 +69,13 @@ def jacobians(
     Returns:
         Shapes ``(rows, outputs, features)`` and ``(rows, outputs, weights)``.
     """
-    angles = template.angles(features, weights)
-    rows, start = len(angles), angles.shape[1] - len(template.body_kinds)
-    gates = np.flatnonzero([kinds & wanted != set() for kinds in template.body_kinds])
+    angles = gate_head.angles(features, weights)
+    rows, start = len(angles), angles.shape[1] - len(gate_head.body_kinds)
+    gates = np.flatnonzero([kinds & wanted != set() for kinds in gate_head.body_kinds])
     turns = start if "inputs" in wanted else 0
-    slopes = np.zeros((rows, len(template.head.observables), turns + len(gates)))
+    slopes = np.zeros((rows, len(gate_head.head.observables), turns + len(gates)))
     if turns:
-        states, norms = template.states(features)
+        states, norms = gate_head.states(features)
     if slopes.size:
         steps, factors = method(rows, slopes.shape[2], rng)
         steps = np.stack([steps, -steps], axis=2).reshape(len(steps), -1, slopes.shape[2])
@@ -89,7 +89,7 @@ def jacobians(
         values = evaluate(shifted.reshape(-1, angles.shape[1])).reshape(*shifted.shape[:2], -1)
         slopes = (values[:, 0::2] - values[:, 1::2]).transpose(0, 2, 1) @ factors
 
-    of_inputs, of_weights = _chain(template, features, weights, gates, slopes[:, :, turns:])
+    of_inputs, of_weights = _chain(gate_head, features, weights, gates, slopes[:, :, turns:])
     if turns:
         # A step dx moves the state by dx / ‖x‖, which is a turn by twice that angle.
         of_inputs = 2 * _tangent(states, slopes[:, :, :turns]) / norms[:, None]
@@ -114,11 +114,15 @@ def _turn(states: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 
 def _chain(
-    template: Template, features: Tensor, weights: Tensor, gates: np.ndarray, slopes: np.ndarray
+    gate_head: GateLevelHead,
+    features: Tensor,
+    weights: Tensor,
+    gates: np.ndarray,
+    slopes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Carry slopes by the angles of ``gates`` back to the features and weights."""
+    """Apply the chain rule, from derivatives by the angles of ``gates`` to features and weights."""
     _, pull_back = torch.func.vjp(
-        lambda *arguments: template.body_angles(*arguments)[:, gates], features, weights
+        lambda *arguments: gate_head.body_angles(*arguments)[:, gates], features, weights
     )[:2]
     by_output = [pull_back(each) for each in torch.from_numpy(slopes).unbind(1)]
     of_inputs, of_weights = zip(*by_output, strict=True)

@@ -16,14 +16,14 @@ from torch import Tensor
 from qphead.backends.gate_level.formulas import Formulas
 from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
 from qphead.backends.gate_level.settings import shorten
-from qphead.circuits import HeadCircuit
+from qphead.circuits import AmplitudeEncoding, HeadCircuit
 from qphead.circuits.rewrite.translation import in_basis
 
 MAX_PREPARED_QUBITS = 14
 _ELEMENTARY = ("rz", "sx", "x", "cx", "cz")
 
 
-class Template:
+class GateLevelHead:
     """The circuits of one head, and the map from its features and weights to their angles.
 
     A row of angles holds those of the amplitude preparation, if there is one, then the body's.
@@ -83,10 +83,9 @@ class Template:
 
         The shapes are ``(rows, 2ⁿ)`` and ``(rows, 1)``. A zero row is |0…0⟩ with norm 1.
         """
-        filled = features.numpy().copy()
-        filled[~filled.any(axis=1), 0] = 1
-        norms = np.hypot.reduce(filled, axis=1, keepdims=True)
-        return filled / norms, norms
+        norms = np.hypot.reduce(np.abs(features.numpy()), axis=1, keepdims=True)
+        states, scales = AmplitudeEncoding.amplitudes(features, torch.from_numpy(norms))
+        return states.numpy(), scales.numpy()
 
     def angles(self, features: Tensor, weights: Tensor) -> np.ndarray:
         """Map float64 ``(rows, features)`` and ``(rows, weights)`` to ``(rows, angles)``."""
@@ -109,6 +108,6 @@ def head_rows(inputs: np.ndarray, weights: np.ndarray, num_heads: int) -> tuple[
 
 
 @lru_cache(maxsize=16)
-def template_of(head: HeadCircuit) -> Template:
-    """Return the template of ``head``, which layers that share a definition share too."""
-    return Template(head)
+def gate_level_head(head: HeadCircuit) -> GateLevelHead:
+    """Return ``head`` in elementary gates. It is cached, for layers that share a definition."""
+    return GateLevelHead(head)

@@ -1,4 +1,4 @@
-"""Remove the gates that cannot change a count, or whose work the decoding of counts can do."""
+"""Measurement settings: the shortest circuit for each group of commuting Pauli terms."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,7 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Operation
 
 from qphead.circuits import MeasurementGroup
-from qphead.circuits.rewrite.qubits import (
-    LightCone,
-    active_qubits,
-    light_cones,
-    on_qubits,
-    set_bits,
-)
+from qphead.circuits.rewrite.qubits import LightCone, drop_idle_qubits, light_cones, set_bits
 
 MAX_MEASURED_QUBITS = 64
 # A wider circuit is simulated once for each term, on the qubits that the term depends on.
@@ -51,7 +45,7 @@ class Setting:
         circuit = self.circuit.copy()
         circuit.add_register(ClassicalRegister(len(self.measured), "bits"))
         circuit.measure(self.measured, circuit.clbits)
-        return on_qubits(circuit, sorted(active_qubits(circuit)))
+        return drop_idle_qubits(circuit)[0]
 
 
 def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
@@ -60,17 +54,17 @@ def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
 
 
 def shorten(circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int) -> Setting:
-    """Return the short form of ``circuit``, whose two-qubit gates are CX and CZ.
+    """Remove the gates that cannot change a count, or that can be applied to the counts instead.
 
-    The circuit starts from |0…0⟩, and ends with the rotation into the basis of ``group``.
+    ``circuit`` starts from |0…0⟩, has no two-qubit gates but CX and CZ, and ends with the rotation
+    into the basis of ``group``.
     """
     gates = [(each.operation, [circuit.find_bit(q).index for q in each.qubits]) for each in circuit]
     kept, masks, signs = _trim_end(list(_trim_start(gates)), list(group.masks))
     short = QuantumCircuit(circuit.num_qubits)
     for operation, qubits in kept:
         short.append(operation, qubits, copy=False)
-    needed = reduce(or_, masks) or 1
-    measured = tuple(qubit for qubit in range(circuit.num_qubits) if needed >> qubit & 1)
+    measured = tuple(set_bits(reduce(or_, masks) or 1))
     if len(measured) > MAX_MEASURED_QUBITS:
         raise ValueError(
             f"A head may measure at most {MAX_MEASURED_QUBITS} qubits on this backend, but its "

@@ -1,1 +1,1 @@
-"""The bridge to qiskit-machine-learning's ``TorchConnector`` and ``NeuralNetwork``."""
+"""The bridge to qiskit-machine-learning. No other package uses its private names."""

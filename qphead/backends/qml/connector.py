@@ -1,4 +1,4 @@
-"""What Aer and the devices share: they run tables of angles, through ``TorchConnector``."""
+"""Forward and backward passes on Aer and on devices, through ``TorchConnector``."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 import torch
-from qiskit_machine_learning.connectors.torch_connector import _TorchNNFunction
-from qiskit_machine_learning.neural_networks import NeuralNetwork
+from qiskit_machine_learning.connectors import TorchConnector
 from torch import Tensor
 
 from qphead.arguments import choice
 from qphead.backends.base import Backend, Runner
-from qphead.backends.gate_level import Template, head_rows, template_of
+from qphead.backends.gate_level import GateLevelHead, gate_level_head, head_rows
 from qphead.backends.gate_level.gradients import GRADIENTS, jacobians
-from qphead.backends.qml.network import HeadsNetwork
+from qphead.backends.qml.network import HeadsNetwork, as_arrays, network_of
 from qphead.backends.replay import Replay
 from qphead.circuits import HeadCircuit
 
@@ -39,57 +38,54 @@ class CircuitBackend(Backend):
 
 
 class CircuitRunner(Runner):
-    """Runs a ``CircuitNetwork`` through ``TorchConnector``'s autograd function."""
+    """Runs a ``CircuitNetwork`` through a ``TorchConnector``, which gives it a backward pass."""
 
     def __init__(
         self, head: HeadCircuit, num_heads: int, seed: int | None, backend: CircuitBackend
     ) -> None:
         super().__init__(head, num_heads)
+        self.shots = backend.shots
         self.method = choice("gradient", backend.gradient, GRADIENTS)
         self.rng = np.random.default_rng(seed)
         self.replay: Replay[np.ndarray] | None = Replay(_PASSES_KEPT) if backend.shots else None
 
     @property
-    def template(self) -> Template:
-        return template_of(self.head)
+    def gate_head(self) -> GateLevelHead:
+        return gate_level_head(self.head)
 
     @abstractmethod
     def evaluate(self, angles: np.ndarray) -> np.ndarray:
         """Map ``(circuits, angles)`` to ``(circuits, outputs)``, in one submission."""
 
     def __call__(self, features: Tensor, weights: Tensor) -> Tensor:
-        network = _OnePass(self, features.requires_grad, weights.requires_grad)
+        network = _OnePass(self, features.requires_grad)
+        network.weight_gradients = weights.requires_grad
         inputs = features.transpose(0, 1).flatten(1)
-        rounded = _TorchNNFunction.apply(inputs, weights.flatten(), network, False)
+        connector = TorchConnector(network, np.zeros(network.num_weights))
+        rounded = torch.func.functional_call(connector, {"weight": weights.flatten()}, inputs)
         if rounded.requires_grad:
             rounded.register_hook(_refuse_second_derivatives)
         # The connector returns float32. This keeps its gradient, and restores the other digits.
         outputs = torch.from_numpy(network.outputs).to(features) + (rounded - rounded.detach())
         return outputs.unflatten(1, (self.num_heads, -1)).transpose(0, 1)
 
-    def neural_network(self) -> NeuralNetwork:
-        return CircuitNetwork(self)
-
 
 class CircuitNetwork(HeadsNetwork):
     """All heads of a layer. A forward or backward pass is one submission to the backend."""
 
-    def __init__(
-        self, runner: CircuitRunner, input_gradients: bool = True, weight_gradients: bool = True
-    ) -> None:
-        super().__init__(runner.head, runner.num_heads, input_gradients)
-        self._runner, self._weight_gradients = runner, weight_gradients
+    _runner: CircuitRunner
+    weight_gradients = True
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
-        angles = self._runner.template.angles(*self._rows(input_data, weights))
+        angles = self._runner.gate_head.angles(*self._rows(input_data, weights))
         return self._runner.evaluate(angles).reshape(-1, *self.output_shape)
 
     def _backward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> _Jacobians:
-        runner, needs = self._runner, (self.input_gradients, self._weight_gradients)
+        runner, needs = self._runner, (self.input_gradients, self.weight_gradients)
         wanted = {kind for kind, need in zip(("inputs", "weights"), needs, strict=True) if need}
         features, own = self._rows(input_data, weights)
         of_inputs, of_weights = jacobians(
-            runner.template, runner.evaluate, features, own, wanted, runner.method, runner.rng
+            runner.gate_head, runner.evaluate, features, own, wanted, runner.method, runner.rng
         )
         return (
             self._block_diagonal(of_inputs) if "inputs" in wanted else None,
@@ -97,11 +93,7 @@ class CircuitNetwork(HeadsNetwork):
         )
 
     def _rows(self, inputs: np.ndarray | None, weights: np.ndarray | None) -> tuple[Tensor, Tensor]:
-        return head_rows(
-            np.zeros((1, 0)) if inputs is None else inputs,
-            np.zeros(0) if weights is None else weights,
-            self._runner.num_heads,
-        )
+        return head_rows(*as_arrays(inputs, weights), self._runner.num_heads)
 
     def _block_diagonal(self, blocks: np.ndarray) -> np.ndarray:
         """Map ``(samples · heads, outputs, k)`` to ``(samples, heads · outputs, heads · k)``."""
@@ -111,10 +103,13 @@ class CircuitNetwork(HeadsNetwork):
         return full.reshape(rows // heads, heads * outputs, heads * width)
 
 
-class _OnePass(CircuitNetwork):
-    """The network of one forward pass. Going back through it again runs no further circuits.
+network_of.register(CircuitRunner, CircuitNetwork)
 
-    Nor does a checkpoint's recomputation, if there are shots: it gets the same outputs.
+
+class _OnePass(CircuitNetwork):
+    """The network of one forward pass, which keeps its Jacobians for repeated backward passes.
+
+    With shots, gradient checkpointing gets the same outputs again, and runs no further circuits.
 
     Attributes:
         outputs: The result of that pass.

@@ -51,7 +51,7 @@ def from_qasm(content: bytes, folder: Path) -> QuantumCircuit:
     try:
         if version == "2":
             return _from_qasm2(code)
-        # The lexer prints what it has to say.
+        # The lexer prints its errors to standard error.
         with redirect_stderr(complaints):
             return import_qasm3(code)
     except (KeyboardInterrupt, SystemExit):

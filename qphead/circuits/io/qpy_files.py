@@ -25,7 +25,7 @@ def to_qpy(circuits: Sequence[QuantumCircuit]) -> bytes:
 
 
 def from_qpy(content: bytes) -> list[QuantumCircuit]:
-    """Return the circuits of a QPY file that anyone may have written, or raise ``ValueError``."""
+    """Return the circuits of an untrusted QPY file, or raise ``ValueError``."""
     version = content[len(QPY_MAGIC) :][:1]
     if version and version[0] < OLDEST_QPY:
         raise ValueError(
@@ -51,7 +51,7 @@ def from_qpy(content: bytes) -> list[QuantumCircuit]:
 
 
 def _stated_width(content: bytes) -> int:
-    """Return the most qubits or bits in the headers. Qiskit would set out to make that many."""
+    """Return the most qubits or bits that a header claims, before Qiskit allocates them."""
     try:
         version, count = _FILE_HEADER.unpack_from(content)
         if version not in _KNOWN_HEADERS:

@@ -1,4 +1,4 @@
-"""Expand gates by their definitions. Qiskit's transpiler would go by their names instead."""
+"""Expand composite gates by their definitions, whatever names they have."""
 
 from collections.abc import Callable, Iterator
 
@@ -69,7 +69,7 @@ def expanded(circuit: QuantumCircuit) -> QuantumCircuit:
 
 
 def _for_synthesis(operation: object) -> object:
-    """Refuse a gate that is only a name, and expand the one that an annotation wraps."""
+    """Refuse a gate without a definition, and expand the one inside an annotated gate."""
     if isinstance(operation, Instruction) and type(operation) in (Gate, Instruction):
         raise ValueError(f"The gate {operation.name!r} has no definition to simulate.")
     if not isinstance(operation, AnnotatedOperation):

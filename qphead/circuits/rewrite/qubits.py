@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Qubit
+from qiskit.quantum_info import SparsePauliOp
 
 _DIAGONAL = frozenset({"z", "s", "sdg", "t", "tdg", "rz", "p", "cz", "cp", "crz", "rzz"})
 
 
 class LightCone(NamedTuple):
-    """The part of a circuit that some products of Z depend on.
+    """The gates that can affect the expectation values of some products of Z.
 
     Attributes:
         circuit: The gates, on as few qubits as they need.
-        terms: The products that it gives, by their places in the list that was asked for.
+        terms: The indices of those products, in the list that was given to `light_cones`.
         supports: The qubits of each of those products, numbered as in ``circuit``.
     """
 
@@ -29,14 +30,32 @@ def active_qubits(circuit: QuantumCircuit) -> set[int]:
     return {index for index, qubit in enumerate(circuit.qubits) if qubit in used}
 
 
-def on_qubits(circuit: QuantumCircuit, qubits: Iterable[int]) -> QuantumCircuit:
-    """Return the circuit on ``qubits`` alone, in that order. They must include the active ones."""
+def drop_idle_qubits(
+    circuit: QuantumCircuit, keep: Iterable[int] = (), first: Sequence[int] = ()
+) -> tuple[QuantumCircuit, list[int]]:
+    """Return the circuit without its idle qubits, and the former index of each that is left.
+
+    The qubits in ``first`` lead, and the others keep their order. Those in ``first`` or ``keep``
+    stay even if they are idle, and so does qubit 0 if no other would.
+    """
+    qubits = [*first, *sorted(active_qubits(circuit).union(keep).difference(first))] or [0]
     places = {circuit.qubits[index]: place for place, index in enumerate(qubits)}
     result = QuantumCircuit(len(places), name=circuit.name, global_phase=circuit.global_phase)
     result.add_bits(circuit.clbits)
     for each in circuit.data:
         result.append(each.operation, [places[qubit] for qubit in each.qubits], each.clbits)
-    return result
+    return result, qubits
+
+
+def operator_qubits(operator: SparsePauliOp) -> list[int]:
+    """Return the qubits on which some term of ``operator`` is not the identity."""
+    return sorted({qubit for _, qubits, _ in operator.to_sparse_list() for qubit in qubits})
+
+
+def operator_on(operator: SparsePauliOp, qubits: list[int]) -> SparsePauliOp:
+    """Renumber ``operator`` so that ``qubits[k]`` becomes qubit k, and leave out the others."""
+    terms = [(text, list(map(qubits.index, on)), c) for text, on, c in operator.to_sparse_list()]
+    return SparsePauliOp.from_sparse_list(terms, len(qubits))
 
 
 def light_cones(
@@ -65,10 +84,9 @@ def _light_cone(circuit: QuantumCircuit, supports: dict[int, Sequence[int]]) -> 
             kept.append(each)
             reached.update(each.qubits)
             mixed.update(() if diagonal else each.qubits)
-    qubits = [index for index, qubit in enumerate(circuit.qubits) if qubit in reached] or [0]
     cone = QuantumCircuit.from_instructions(reversed(kept), qubits=circuit.qubits)
-    renumbered = [[qubits.index(qubit) for qubit in on] for on in supports.values()]
-    return LightCone(on_qubits(cone, qubits), list(supports), renumbered)
+    cone, qubits = drop_idle_qubits(cone, keep=set().union(*supports.values()))
+    return LightCone(cone, list(supports), [list(map(qubits.index, s)) for s in supports.values()])
 
 
 def set_bits(mask: int) -> list[int]:

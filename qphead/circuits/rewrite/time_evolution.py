@@ -12,6 +12,8 @@ from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from scipy.linalg import hadamard
 from scipy.sparse.csgraph import connected_components
 
+from qphead.circuits.rewrite.qubits import operator_on, operator_qubits
+
 # Terms that do not commute are exponentiated together, as one dense matrix. The exact backend
 # multiplies by it. Other backends need elementary gates, about 4ⁿ of them on two qubits.
 MAX_SIMULATED_QUBITS = 10
@@ -27,7 +29,8 @@ def pauli_evolution(gate: PauliEvolutionGate, max_qubits: int) -> QuantumCircuit
     parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
     if len(parts) == 1 and len(parts[0]) == 1:
         return PauliEvolutionGate(parts[0], gate.time).definition
-    operator = SparsePauliOp.sum([_as_paulis(each) for each in parts]).simplify(atol=0, rtol=0)
+    paulis = [SparsePauliOp.from_sparse_observable(SparseObservable(each)) for each in parts]
+    operator = SparsePauliOp.sum(paulis).simplify(atol=0, rtol=0)
     x, z = operator.paulis.x, operator.paulis.z
     overlaps = x.astype(np.float32) @ z.T
     _, clusters = connected_components((overlaps + overlaps.T) % 2, directed=False)
@@ -37,7 +40,7 @@ def pauli_evolution(gate: PauliEvolutionGate, max_qubits: int) -> QuantumCircuit
         circuit.compose(PauliEvolutionGate(operator[alone], gate.time).definition, inplace=True)
     for cluster in np.flatnonzero(sizes > 1):
         terms = operator[np.flatnonzero(clusters == cluster)]
-        qubits = np.flatnonzero((terms.paulis.x | terms.paulis.z).any(axis=0)).tolist()
+        qubits = operator_qubits(terms)
         if len(qubits) > max_qubits:
             raise ValueError(
                 f"A PauliEvolutionGate is applied exactly, as Statevector does, but this one has "
@@ -46,14 +49,7 @@ def pauli_evolution(gate: PauliEvolutionGate, max_qubits: int) -> QuantumCircuit
                 "it must be written as gates. To run its product formula (Trotterisation) "
                 'instead, pass circuit.decompose("PauliEvolution").'
             )
-        local = SparsePauliOp.from_sparse_list(
-            [
-                (letters, [qubits.index(q) for q in on], c)
-                for letters, on, c in terms.to_sparse_list()
-            ],
-            len(qubits),
-        )
-        circuit.append(HamiltonianGate(local.to_matrix(), gate.time), qubits)
+        circuit.append(HamiltonianGate(operator_on(terms, qubits).to_matrix(), gate.time), qubits)
     return circuit
 
 
@@ -77,9 +73,3 @@ def hamiltonian_evolution(gate: HamiltonianGate) -> QuantumCircuit:
                 circuit.cx(min((step + 1 & ~step).bit_length(), top) - 1, top)
     circuit.append(UnitaryGate(states), circuit.qubits)
     return circuit
-
-
-def _as_paulis(operator: SparsePauliOp | SparseObservable) -> SparsePauliOp:
-    if isinstance(operator, SparseObservable):
-        return SparsePauliOp.from_sparse_observable(operator)
-    return operator

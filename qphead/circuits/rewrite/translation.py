@@ -1,4 +1,4 @@
-"""Translate circuits and their angles by what they mean, where Qiskit would go by a name."""
+"""Translate a circuit into basis gates, and its angles into SymPy expressions."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -68,7 +68,7 @@ def entanglement_entropy(
     Args:
         circuit: Any unitary circuit; final measurements are ignored.
         subsystem: The qubits of A, by index. By default, the first half, rounded down.
-        num_samples: States.
+        num_samples: How many states are drawn.
         seed: Fixes the parameters drawn.
     """
     ensemble = Ensemble(circuit, seed)

@@ -80,7 +80,7 @@ def expressibility(
 
     Args:
         circuit: Any unitary circuit; final measurements are ignored.
-        num_samples: Pairs of states.
+        num_samples: How many pairs of states are drawn.
         num_bins: Bins of the histogram.
         seed: Fixes the parameters drawn.
     """

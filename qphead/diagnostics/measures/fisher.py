@@ -47,12 +47,12 @@ def fisher_information(
 
     Args:
         circuit: Any unitary circuit; final measurements are ignored.
-        num_samples: Matrices, each at parameters uniform in [0, 2π).
+        num_samples: How many matrices are computed, each at parameters uniform in [0, 2π).
         seed: Fixes the parameters drawn.
     """
     ensemble = Ensemble(circuit, seed)
     count = len(ensemble.parameters)
-    # The check allows for eight copies of each state, which leaves the tangents twice their room.
+    # The derivatives take `count` states. check_fits allows 8 for each, so this asks for double.
     check_fits(len(ensemble.qubits), count // 4 + 1, torch.float64, CPU)
     spectra = ensemble.evaluate(
         lambda points: torch.stack([_spectrum(ensemble, point) for point in points]), num_samples

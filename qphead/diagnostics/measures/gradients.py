@@ -12,6 +12,7 @@ from torch import Tensor
 from qphead.arguments import whole_number
 from qphead.backends.exact import Simulator
 from qphead.circuits import HeadCircuit, Observables, ObservablesLike
+from qphead.circuits.rewrite.qubits import operator_on, operator_qubits
 from qphead.diagnostics.random_states import Ensemble, finite, head_simulator, simulable
 from qphead.diagnostics.results import Estimate, Result, mean_and_stderr
 from qphead.diagnostics.standard_gates import without_idle_qubits
@@ -48,7 +49,7 @@ class GradientVariance(Estimate):
 
 @dataclass(frozen=True)
 class InertParameters(Result):
-    """The parameters that change no output, by name and by place among all ``num_parameters``."""
+    """The parameters that change no output, by name and by index among all ``num_parameters``."""
 
     title = "Parameters that change no output"
 
@@ -77,17 +78,15 @@ def gradient_variance(
     Args:
         circuit: Any unitary circuit; final measurements are ignored.
         observable: O, on all of the circuit's qubits. By default, Z on qubit 0.
-        num_samples: Gradients.
+        num_samples: How many random points the gradient is taken at.
         seed: Fixes the parameters drawn.
     """
     unitary = simulable(circuit)
-    terms = [("Z", [0], 1.0)]
+    operator = SparsePauliOp.from_sparse_list([("Z", [0], 1.0)], unitary.num_qubits)
     if observable is not None:
-        terms = Observables([observable], unitary.num_qubits).operators[0].to_sparse_list()
-    ensemble = Ensemble(unitary, seed, keep=[q for _, qubits, _ in terms for q in qubits])
-    width = len(ensemble.qubits)
-    placed = [(text, list(map(ensemble.qubits.index, qubits)), c) for text, qubits, c in terms]
-    measured = Observables(SparsePauliOp.from_sparse_list(placed, width), width)
+        (operator,) = Observables([observable], unitary.num_qubits).operators
+    ensemble = Ensemble(unitary, seed, keep=operator_qubits(operator))
+    measured = Observables(operator_on(operator, ensemble.qubits), len(ensemble.qubits))
     simulator = Simulator(ensemble.circuit, ensemble.parameters, observables=measured)
 
     @torch.inference_mode(False)
@@ -101,7 +100,7 @@ def gradient_variance(
     variances, stderrs = mean_and_stderr(squares)
     return GradientVariance(
         *mean_and_stderr(squares.sum(axis=1) / max(len(variances), 1)),
-        observable=" + ".join(_term_name(*term) for term in terms),
+        observable=" + ".join(_term_name(*term) for term in operator.to_sparse_list()),
         num_samples=len(samples),
         parameters=tuple(parameter.name for parameter in ensemble.parameters),
         variances=tuple(variances),

@@ -29,7 +29,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 from urllib3 import HTTPResponse
 from urllib3.exceptions import MaxRetryError
 
-from qphead.backends.device.jobs import tracker as tracking
+from qphead.backends.device import tracker
 
 NAME = "ibm_stand_in"
 TOKEN = "a-token-that-must-never-be-stored"
@@ -118,8 +118,8 @@ class StandIn:
         # Otherwise the client reads the whole call stack for each request, which is slow.
         monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")
         monkeypatch.setenv("QPHEAD_JOBS", str(self.folder / "layer-jobs"))
-        monkeypatch.setattr(tracking, "POLL_SECONDS", 0.01)
-        monkeypatch.setattr(tracking, "GRACE_SECONDS", 0.0)
+        monkeypatch.setattr(tracker, "POLL_SECONDS", 0.01)
+        monkeypatch.setattr(tracker, "GRACE_SECONDS", 0.0)
 
     @property
     def jobs(self):

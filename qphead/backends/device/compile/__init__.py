@@ -1,1 +1,1 @@
-"""Compile a head for a chip: routing, tiles, and the check of the result."""
+"""Compile a head for a chip. A tile is a set of qubits that runs one copy of the circuit."""

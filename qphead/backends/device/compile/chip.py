@@ -22,8 +22,8 @@ DEAD = 1.0
 def chip_graph(target: Target) -> nx.Graph:
     """Return the qubits, with ``readout`` and ``pulse`` errors, and couplers, with ``error``.
 
-    Dead parts are in the graph, with error 1, and so are those that lack an error rate which
-    others of their kind have. A target without a coupling map gives no couplers.
+    Broken qubits and couplers get error 1, and so do those whose error rate is missing while
+    others of their kind have one. A target without a coupling map gives no couplers.
     """
     graph = nx.Graph()
     graph.add_nodes_from(range(target.num_qubits))
@@ -42,7 +42,7 @@ def chip_graph(target: Target) -> nx.Graph:
 
 
 def check_calibrated(target: Target, name: str) -> None:
-    """Refuse a real device that lacks a whole kind of error rate, and so would pass for perfect."""
+    """Refuse a real device that reports no readout, pulse or coupler errors, and looks perfect."""
     for kind, rates in _error_rates(target).items():
         if rates and all(rate is None for _, rate in rates):
             raise ValueError(

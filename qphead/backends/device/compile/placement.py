@@ -11,9 +11,9 @@ from qiskit.transpiler import Target
 
 from qphead.backends.device.compile.chip import chip_graph, restricted
 from qphead.backends.device.compile.router import measured_wires, on_a_graph, on_a_line
+from qphead.backends.device.compile.signal import damping
 from qphead.backends.device.compile.tiles import Tile, choose_tiles, usable_parts
-from qphead.backends.device.noise.signal import damping
-from qphead.backends.gate_level import Setting, template_of
+from qphead.backends.gate_level import Setting, gate_level_head
 from qphead.circuits import HeadCircuit
 
 
@@ -25,7 +25,7 @@ class Placement:
         setting: The circuit before routing.
         routed: The circuit in RZ, SX, X and CZ, on wires that each tile maps to its qubits.
         tiles: The qubit of each wire, for each tile, best first.
-        signal: Shape ``(tiles, terms)``: the share of each term that is expected to survive.
+        signal: Shape ``(tiles, terms)``: the expected ratio of noisy to noiseless value.
     """
 
     setting: Setting
@@ -34,7 +34,7 @@ class Placement:
     signal: np.ndarray
 
     def with_signal(self, least: float) -> "Placement":
-        """Leave out the tiles on which a term keeps less than ``least``, but never the best."""
+        """Leave out the tiles where a term's signal is below ``least``, but never the best tile."""
         weakest = self.signal.min(axis=1)
         kept = np.flatnonzero(weakest >= min(least, weakest.max()))
         return replace(self, tiles=[self.tiles[k] for k in kept], signal=self.signal[kept])
@@ -42,8 +42,8 @@ class Placement:
     def schedule(self, rows: int) -> tuple[int, list[Tile]]:
         """Return the fewest rounds that run ``rows`` circuits, and the best tiles that do so.
 
-        Row k runs on tile k // rounds. Neighbouring rows thus share a tile, and its bias drops
-        out of the differences that gradients take.
+        A round runs one circuit on each tile. Row k runs on tile k // rounds. Neighbouring rows
+        thus share a tile, whose bias then cancels in a parameter-shift difference.
         """
         rounds = math.ceil(rows / len(self.tiles))
         return rounds, self.tiles[: math.ceil(rows / rounds)]
@@ -76,7 +76,7 @@ def place(head: HeadCircuit, target: Target, name: str, gap: int) -> list[Placem
     chip = chip_graph(target)
     return [
         _place(head, index, setting, chip, name, gap)
-        for index, setting in enumerate(template_of(head).settings)
+        for index, setting in enumerate(gate_level_head(head).settings)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Fit a circuit to the couplers that it will find, with as few two-qubit gates as can be found."""
+"""Routing: fit a circuit to a device's couplers, with as few two-qubit gates as possible."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,10 +8,10 @@ import networkx as nx
 from qiskit import QuantumCircuit, transpile
 from qiskit.transpiler import CouplingMap
 
-from qphead.backends.device.compile import parity_router as parity_routing
-from qphead.backends.gate_level import Setting, template_of
+from qphead.backends.device.compile import parity_router
+from qphead.backends.gate_level import Setting, gate_level_head
 from qphead.circuits import HeadCircuit
-from qphead.circuits.rewrite.qubits import active_qubits, on_qubits
+from qphead.circuits.rewrite.qubits import drop_idle_qubits
 
 BASIS = ["rz", "sx", "x", "cz"]
 # Qiskit's routing is a random search. Short circuits get many tries, and long ones two.
@@ -21,12 +21,12 @@ _GATES_FOR_ALL_TRIES = 8_000
 
 @lru_cache(maxsize=64)
 def on_a_line(head: HeadCircuit, index: int) -> QuantumCircuit:
-    """Return one of the head's settings, in ``BASIS`` and measured, for a line of its width."""
-    setting = template_of(head).settings[index]
+    """Route measurement setting ``index`` for a line of qubits, in ``BASIS``, with measurements."""
+    setting = gate_level_head(head).settings[index]
     circuit, line = setting.circuit, list(range(head.num_qubits))
     coupling = CouplingMap.from_line(len(line))
-    if len(line) <= parity_routing.MAX_QUBITS:
-        routed, order = parity_routing.with_neighbouring_cnots(circuit)
+    if len(line) <= parity_router.MAX_QUBITS:
+        routed, order = parity_router.with_neighbouring_cnots(circuit)
         measured = [order[qubit] for qubit in setting.measured]
         # Left free to route, the transpiler would remove swaps, and so undo this routing.
         return _compile(routed, measured, coupling, initial_layout=line, routing_method="none")
@@ -51,8 +51,8 @@ def on_a_graph(setting: Setting, graph: nx.Graph | None) -> tuple[QuantumCircuit
     qubits = sorted(graph)
     edges = nx.convert_node_labels_to_integers(graph, ordering="sorted").to_directed().edges
     routed = _compile(setting.circuit, setting.measured, CouplingMap(list(edges)))
-    used = sorted(active_qubits(routed))
-    return on_qubits(routed, used), [qubits[wire] for wire in used]
+    routed, used = drop_idle_qubits(routed)
+    return routed, [qubits[wire] for wire in used]
 
 
 def _compile(

@@ -13,7 +13,7 @@ from qphead.backends.device.compile.chip import placed_operations
 
 Tile = tuple[int, ...]
 
-# The most error of a good qubit or coupler, and of one that works at all.
+# The highest error rate of a good qubit or coupler, and of one that is usable at all.
 _GOOD, _WORKING = 0.05, 0.5
 # On a device whose readout is poor throughout, "good" is within this factor of the median.
 _GOOD_TO_MEDIAN = 3.0
@@ -50,7 +50,7 @@ def choose_tiles(circuit: QuantumCircuit, part: nx.Graph, chip: nx.Graph, gap: i
     occupied = np.zeros((len(chip), len(tiles)))
     occupied[np.array(tiles).T, np.arange(len(tiles))] = 1
     crowding = csr_array(_neighbourhoods(chip, gap) @ occupied > 0, dtype=float)
-    # A tile is worth one, less up to a quarter for its error.
+    # Maximise the number of tiles. Each counts 1, minus up to 1/4 for its error.
     worth = 1 - np.array(errors) / (4 * limit or 1)
     solution = milp(
         -worth,

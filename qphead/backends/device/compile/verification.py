@@ -7,9 +7,9 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qphead.backends.aer import exact_terms
 from qphead.backends.device.compile.router import measured_wires
-from qphead.backends.device.jobs.workload import Experiment
+from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.exact import Simulator
-from qphead.backends.gate_level import template_of
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.gate_level.settings import term_qubits
 from qphead.circuits import HeadCircuit, MeasurementGroup, Observables
 from qphead.circuits.rewrite.qubits import LightCone, light_cones, set_bits
@@ -27,7 +27,7 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
     Both are run on a few random features and weights. Aer runs the compiled circuits, with the
     masks and coefficients that will decode their counts.
     """
-    template, rng = template_of(head), np.random.default_rng(0)
+    gate_head, rng = gate_level_head(head), np.random.default_rng(0)
     # Within (0, 1), the usual formulas of an angle, such as arccos and log, are defined.
     features, weights = (
         torch.from_numpy(rng.uniform(0.1, 0.9, (_PROBES, size)))
@@ -36,9 +36,9 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
     if head.encoding is not None:
         # Half the probes also cover negative features and whole turns.
         features[::2], weights[::2] = 4 * features[::2] - 2, 7 * weights[::2]
-    finite = template.body_angles(features, weights).isfinite().all(dim=1)
+    finite = gate_head.body_angles(features, weights).isfinite().all(dim=1)
     features, weights = features[finite], weights[finite]
-    angles = template.angles(features, weights)
+    angles = gate_head.angles(features, weights)
     values = torch.cat([head.input_values(features), weights], dim=1)
     for group, experiment in zip(head.observables.groups, experiments, strict=True):
         expected = _defined_terms(head, group, values)

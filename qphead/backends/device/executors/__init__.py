@@ -1,1 +1,1 @@
-"""Who runs a job: IBM Quantum, another provider, or Aer with a device's noise."""
+"""Executors run jobs, on IBM Quantum, another provider, or Aer with a device's noise."""

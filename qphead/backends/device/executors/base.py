@@ -1,4 +1,4 @@
-"""The one thing in which real and simulated devices differ: who runs the circuits."""
+"""The interface for starting jobs and fetching counts, on real and simulated devices."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from qiskit.primitives import PrimitiveResult
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 
+from qphead.backends.device.compile.workload import REGISTER, Pub
 from qphead.backends.device.jobs.budget import UNKNOWN_COST
 from qphead.backends.device.jobs.records import PAID_KINDS, Address, Kind, Sampling
-from qphead.backends.device.jobs.workload import REGISTER, Pub
 from qphead.backends.gate_level.counts import Counts
 
 DEFAULT_REPETITION_DELAY = 250e-6
@@ -32,7 +32,7 @@ class Progress(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The counts of each pub, numbered (round, tile), with the job's cost and latency."""
+    """The counts of each `Pub`, in rows ordered (round, tile), and the job's cost and latency."""
 
     counts: list[Counts]
     qpu_seconds: float | None
@@ -60,10 +60,10 @@ class Executor(ABC):
         return Address(name=name, kind=self.kind, num_qubits=num_qubits, instance=self.instance)
 
     def expect(self, address: Address) -> None:  # noqa: B027
-        """Get ready to look for jobs that were sent to ``address``, or raise if out of reach."""
+        """Look for earlier jobs at ``address`` from now on. Raise if the account has no access."""
 
     def current_target(self) -> Target:
-        """Return the calibration as it is now, where ``backend`` has the one first read."""
+        """Return the latest calibration. ``backend.target`` keeps the one that was first read."""
         return self.backend.target
 
     def configured(self, name: str) -> Any:
@@ -99,7 +99,7 @@ class Executor(ABC):
         """Return the result of a finished job."""
 
     def release(self, job_id: str) -> None:  # noqa: B027
-        """Drop what is kept of a job, now that its counts are saved."""
+        """Free the memory held for a job, once its counts are saved."""
 
 
 def sampler_options(sampling: Sampling) -> dict[str, Any]:

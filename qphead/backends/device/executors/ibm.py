@@ -28,7 +28,13 @@ from qphead.backends.device.executors.base import (
     sampler_pubs,
     tile_counts,
 )
-from qphead.backends.device.executors.ibm_account import Account, backend_of, finding, no_access
+from qphead.backends.device.executors.ibm_account import (
+    Account,
+    backend_of,
+    finding,
+    instance_of,
+    no_access,
+)
 from qphead.backends.device.executors.ibm_errors import reaching_ibm
 from qphead.backends.device.jobs.budget import UNKNOWN_COST
 from qphead.backends.device.jobs.errors import RefusalError
@@ -44,7 +50,7 @@ class IBMExecutor(Executor):
     kind = "ibm"
 
     def __init__(self, device: str | IBMBackend, instance: str | None = None) -> None:
-        """A name is looked up in ``instance`` of the default account; an object has its own."""
+        """A name is looked up in the default account. A backend object brings its own account."""
         self._device, self._earlier_instance = device, instance
         self._account = (
             Account.default(instance) if isinstance(device, str) else Account(device.service)
@@ -61,7 +67,7 @@ class IBMExecutor(Executor):
 
     @property
     def instance(self) -> str:
-        return self.backend._instance
+        return instance_of(self.backend)
 
     def expect(self, address: Address) -> None:
         if address.instance and address.instance not in self._account.instances():
@@ -103,17 +109,16 @@ class IBMExecutor(Executor):
 
     def _job(self, job_id: str) -> RuntimeJobV2 | None:
         def ask(service: QiskitRuntimeService) -> RuntimeJobV2 | None:
-            try:
+            with suppress(RuntimeJobNotFound):
                 return service.job(job_id)
-            except RuntimeJobNotFound:
-                return None
+            return None
 
         return self._search(ask)
 
     def _search(
         self, ask: Callable[[QiskitRuntimeService], RuntimeJobV2 | None]
     ) -> RuntimeJobV2 | None:
-        """Look for a job in each instance, since one that is overlooked is paid for twice.
+        """Look for a job in each instance. An overlooked one would be sent, and paid for, again.
 
         The folder's instance comes first. Jobs of an earlier submission may be in another.
         """
@@ -175,9 +180,9 @@ def _ended_badly(state: str) -> bool:
 
 
 def _final_usage(metrics: dict[str, Any]) -> float | None:
-    """The service works out the charge after a job ends, and gives a part of it until then.
+    """Return a job's QPU seconds, or ``None`` while the service is still working them out.
 
-    It may give the charge in resource units alone, which say nothing certain about seconds.
+    A charge in resource units alone cannot be turned into seconds, and gives ``UNKNOWN_COST``.
     """
     usage = metrics.get("usage") or {}
     if usage.get("status", "pending") == "pending":

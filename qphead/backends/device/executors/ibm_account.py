@@ -1,4 +1,7 @@
-"""An IBM Quantum account, with a connection of its own to each instance."""
+"""An IBM Quantum account, with a separate connection to each instance.
+
+No other module uses the private names of IBM's client.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -63,6 +66,10 @@ class Account:
         return self._services[instance]
 
 
+def instance_of(backend: IBMBackend) -> str:
+    return backend._instance
+
+
 def no_access(instance: str | None) -> ValueError:
     which = f"the job's instance, {instance}" if instance else "the instance given"
     return ValueError(f"Your IBM Quantum account has no access to {which}. {HOW_TO_SIGN_IN}")
@@ -76,7 +83,7 @@ def backend_of(service: QiskitRuntimeService, name: str, **options: Any) -> IBMB
 
 @contextmanager
 def finding(service: QiskitRuntimeService, name: str) -> Iterator[None]:
-    """Tell a device that is gone from a request that failed, which the client reports alike."""
+    """Say whether "backend not found" means a missing device or only a failed request."""
     try:
         yield
     except QiskitBackendNotFoundError:

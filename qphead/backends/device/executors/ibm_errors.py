@@ -20,7 +20,7 @@ _NO_ACCESS = HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN
 
 @contextmanager
 def reaching_ibm(submitting: bool = False) -> Iterator[None]:
-    """Sort the client's errors by the service's answer. Some of its own quote the token.
+    """Replace the client's errors, some of which quote the API token, according to HTTP status.
 
     Raises:
         RateLimitError: If the service asks for a wait.
@@ -73,6 +73,6 @@ def _explained(response: Response, submitting: bool) -> OSError:
     if status in _NO_ACCESS and not submitting:
         return PermissionError(f"{refused} The account needs access to this. {HOW_TO_SIGN_IN}")
     return RefusalError(
-        f"{refused} The same request would be refused again, so put that reason right first. The "
+        f"{refused} The same request would be refused again, so fix that cause first. The "
         "instance's access and usage limit are at https://quantum.cloud.ibm.com/instances."
     )

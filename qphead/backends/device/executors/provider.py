@@ -20,7 +20,7 @@ _UNSAVED: dict[str, tuple[PrimitiveJob, float]] = {}
 
 
 class ProviderExecutor(Executor):
-    """Runs on any other ``BackendV2``. Only this process can find its jobs, so starting waits."""
+    """Runs on any other ``BackendV2``. Its jobs cannot be looked up later, so `start` blocks."""
 
     kind = "provider"
 

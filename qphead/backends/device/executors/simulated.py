@@ -15,6 +15,7 @@ from qphead.backends.aer import run_rows
 from qphead.backends.device.compile.chip import restricted
 from qphead.backends.device.compile.router import measured_wires
 from qphead.backends.device.compile.tiles import Tile
+from qphead.backends.device.compile.workload import Pub
 from qphead.backends.device.executors.base import (
     Executor,
     Outcome,
@@ -25,7 +26,6 @@ from qphead.backends.device.executors.base import (
     tile_counts,
 )
 from qphead.backends.device.jobs.records import Kind, Sampling
-from qphead.backends.device.jobs.workload import Pub
 from qphead.backends.gate_level.counts import Counts
 
 # Up to here one density matrix is cheaper than a trajectory for each shot.

@@ -1,1 +1,1 @@
-"""Jobs on a device: their circuits, limits, budget, and the job folder that records them."""
+"""Jobs on a device: their limits, their budget, and the job folder that records them."""

@@ -1,4 +1,4 @@
-"""Permission to spend QPU time."""
+"""Budgets of QPU time: what has been spent, what is reserved, and what may be sent."""
 
 import math
 import os
@@ -29,7 +29,7 @@ def check_budget(seconds: object) -> None:
 
 @dataclass(eq=False)
 class Allowance:
-    """What one job may take. All of it is set aside until the job's real cost is known.
+    """The QPU seconds that one job may use. All are reserved until its real cost is known.
 
     Attributes:
         estimate: The seconds that were charged for it.
@@ -98,7 +98,7 @@ class Ledger:
                 self.spent -= allowance.estimate
 
     def settle(self) -> None:
-        """Charge what ended jobs took beyond their estimates, and free the rest of their time.
+        """Charge ended jobs for any time beyond their estimates, and release their reservations.
 
         A job whose cost is unknown is charged all that it was allowed.
         """
@@ -127,7 +127,7 @@ class Permission:
         check_budget(self.limit)
 
     def require(self, device: str) -> None:
-        """Raise if nothing at all could be granted."""
+        """Raise unless there is a budget or a way to ask for confirmation."""
         if self.limit is None and self.confirm is None:
             raise BudgetError(
                 f"{device} is a real device, whose time costs money or quota, and no budget was "

@@ -1,4 +1,4 @@
-"""The errors of jobs that give no result, and the wait for a rate limit to pass."""
+"""Errors of failed or refused jobs, and retries with backoff for rate limits."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""The files of a job folder. Each is either whole or absent, and none is a pickle."""
+"""The files of a job folder, with atomic writes, a file lock and checksums, and no pickle."""
 
 import hashlib
 import json
@@ -13,9 +13,9 @@ from qiskit import QuantumCircuit
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from qphead.backends.atomic_write import write_whole
+from qphead.backends.atomic_write import write_atomically
+from qphead.backends.device.compile.workload import Experiment, Pub
 from qphead.backends.device.jobs.records import FORMAT_VERSION, Manifest
-from qphead.backends.device.jobs.workload import Experiment, Pub
 from qphead.backends.gate_level.counts import Counts
 from qphead.circuits.io.qpy_files import from_qpy, to_qpy
 
@@ -61,7 +61,7 @@ def _check_counts(found: Counts, circuits: int, bits: int, shots: int) -> None:
 
 
 class JobFolder:
-    """Reads and writes one folder. ``job.json`` is written last, so it marks a whole folder."""
+    """Reads and writes one folder. ``job.json`` is written last, so it marks it complete."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -72,7 +72,7 @@ class JobFolder:
 
     @contextmanager
     def locked(self, timeout: float | None = None) -> Iterator[None]:
-        """Keep other processes from changing the folder. A killed process frees the lock."""
+        """Hold the folder's file lock against other processes. A killed process releases it."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = self._lock.acquire(-1 if timeout is None else timeout)
@@ -82,7 +82,7 @@ class JobFolder:
             yield
 
     def check_unused(self) -> None:
-        """Refuse a folder whose counts, left by earlier work, would pass for those of new work."""
+        """Refuse a folder with leftover counts, which would be mistaken for those of new jobs."""
         if any(self.path.glob("job-counts-*.safetensors")):
             raise ValueError(
                 f"{self.path} has no job.json, but holds the counts of earlier work, which are "
@@ -130,7 +130,7 @@ class JobFolder:
         self.write("job.json", manifest.model_dump_json(indent=2).encode())
 
     def experiments(self, with_circuits: bool) -> list[Experiment]:
-        """Return the work. Fetching and decoding counts takes no circuits, and so no QPY."""
+        """Return the submitted experiments. Decoding counts needs no circuits, and so no QPY."""
         arrays, experiments = self.read_arrays("job-angles"), []
         circuits = iter(self._circuits() if with_circuits else [])
         with self.reading("job-angles.safetensors"):
@@ -194,11 +194,11 @@ class JobFolder:
         return arrays
 
     def write(self, name: str, content: bytes) -> None:
-        write_whole(self.path / name, content)
+        write_atomically(self.path / name, content)
 
     @contextmanager
     def reading(self, name: str = "") -> Iterator[None]:
-        """Blame any fault in the data on the file ``name``, or else on the folder as a whole."""
+        """Turn errors in the data into a `DamagedFolderError` for the file ``name``, if given."""
         try:
             yield
         except DamagedFolderError:

@@ -11,9 +11,9 @@ from qiskit.transpiler import Target
 from qiskit_ibm_runtime.executor.calculate_twirling_shots import calculate_twirling_shots
 
 from qphead.backends.device.compile.chip import duration, placed_operations
+from qphead.backends.device.compile.workload import Pub
 from qphead.backends.device.jobs.budget import OVERRUN
 from qphead.backends.device.jobs.records import Job, Sampling
-from qphead.backends.device.jobs.workload import Pub
 
 MAX_EXECUTIONS = 10_000_000
 MAX_INSTRUCTIONS_A_QUBIT = 26_800_000

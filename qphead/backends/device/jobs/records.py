@@ -10,7 +10,7 @@ FORMAT_VERSION = 2
 
 Kind = Literal["fake", "simulator", "ibm", "provider"]
 PAID_KINDS = ("ibm", "provider")
-# An id becomes part of an address that the user's token is sent to.
+# A job id becomes part of a URL that the API token is sent to, so it may not alter the path.
 JobId = Annotated[str, Field(pattern=r"^[^/\\?#%]+$")]
 
 
@@ -48,7 +48,7 @@ class Sampling(BaseModel):
 
 
 class Request(BaseModel):
-    """What was asked for. With the features and weights, it tells a repeat from different work.
+    """What was asked for. With the features and weights, it identifies a repeated submission.
 
     Attributes:
         circuits: A digest of the head's circuits and observables.
@@ -85,10 +85,10 @@ class Attempt(BaseModel):
 
 
 class Job(BaseModel):
-    """As much of the workload as one Runtime job holds.
+    """One Runtime job: a part of the submission that fits within the limits on a job.
 
     Attributes:
-        sections: The number of a pub, and the first and past-the-last of its rounds.
+        sections: For each `Pub` in it, the index of the pub, and the start and stop of its rounds.
     """
 
     sections: list[tuple[NonNegativeInt, NonNegativeInt, PositiveInt]]

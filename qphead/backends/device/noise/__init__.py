@@ -1,1 +1,1 @@
-"""A device's noise: the signal that is expected to survive it, and error mitigation."""
+"""A device's noise: error mitigation, and the checks of Aer noise models."""

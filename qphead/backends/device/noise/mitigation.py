@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qphead.backends.device.jobs.workload import Experiment
+from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.gate_level.counts import Counts, Frequencies
 
 # The prior of the fit: a term's scale is its predicted signal, times a factor for its tile, times

@@ -41,7 +41,7 @@ def check_noise_model(device: object) -> None:
         )
 
 
-def check_calibrated(device: object) -> None:
+def check_noise_is_calibrated(device: object) -> None:
     """Refuse a simulator whose noise is not the one that its calibration describes."""
     check_noise_model(device)
     if isinstance(device, AerSimulator):

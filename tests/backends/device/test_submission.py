@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from qphead import QuantumLayer
 from qphead.backends import collect, submit
-from tests.backends.device.test_folder import COUNTS, STORED
+from tests.backends.device.jobs.test_folder import COUNTS, STORED
 
 EXACT = QuantumLayer(2, 1, 1, "angle", seed=0)
 X = torch.linspace(-2, 2, 8).view(4, 2)

@@ -18,9 +18,9 @@ from qphead import QuantumLayer
 from qphead.backends import plan
 from qphead.backends.device.compile.parity_router import with_neighbouring_cnots
 from qphead.backends.device.executors.base import sampler_pubs, tile_counts
-from qphead.backends.device.jobs.submission import dispatcher_of
 from qphead.backends.device.noise.mitigation import decode
-from qphead.backends.gate_level import template_of
+from qphead.backends.device.submission import dispatcher_of
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import layer_rows
 from qphead.diagnostics import device_cost
 
@@ -60,7 +60,7 @@ def test_tiles_keep_their_distance_and_avoid_poor_qubits(gap):
 def test_jobs_are_split_at_the_runtimes_limit():
     layer = PAPER.with_backend("fake_fez", shots=100_001, twirling=True)
     head = layer.definition
-    angles = template_of(head).angles(*layer_rows(layer, features(1500, 64))[:2])
+    angles = gate_level_head(head).angles(*layer_rows(layer, features(1500, 64))[:2])
     experiments, jobs = dispatcher_of(layer).workload(angles)
     assert [job.executions // 100_032 for job in jobs] == [99, 99, 62]
     rounds = [(k, r) for job in jobs for k, start, stop in job.sections for r in range(start, stop)]
@@ -73,7 +73,7 @@ def test_every_tile_of_the_full_width_circuit_decodes():
     shots, x = 256, features(12, 64)
     layer = PAPER.with_backend("fake_fez", readout_correction=False, rescaling=False)
     dispatcher = dispatcher_of(layer)
-    angles = template_of(layer.definition).angles(*layer_rows(layer, x)[:2])
+    angles = gate_level_head(layer.definition).angles(*layer_rows(layer, x)[:2])
     (experiment,), _ = dispatcher.workload(angles)
     pubs = sampler_pubs([experiment.data], 156)
     assert (pubs[0][0].num_qubits, len(experiment.data.tiles), experiment.data.rounds) == (

@@ -15,8 +15,8 @@ from qphead.backends.device.executors.lookup import Device
 from qphead.backends.device.jobs.budget import Confirm, Ledger, Permission
 from qphead.backends.device.jobs.folder import JobFolder, packed
 from qphead.backends.device.jobs.records import Request
-from qphead.backends.device.jobs.tracker import JobStatus, Tracker
-from qphead.backends.gate_level import template_of
+from qphead.backends.device.tracker import JobStatus, Tracker
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import LayerLike, layer_rows
 
 
@@ -29,7 +29,7 @@ class JobResult:
         errors: Their standard errors from the shots and the calibration.
         raw: The outputs without readout correction or rescaling.
         raw_errors: Their standard errors.
-        signal: The share of the weakest term that survived the noise, as rescaling measured it.
+        signal: The lowest ratio of noisy to noiseless value of any term, as rescaling measured it.
         qpu_seconds: What the service charged for these counts, if it says so for every job.
         latency_seconds: From submission to result for the slowest job, or the time simulated in.
     """
@@ -87,7 +87,7 @@ def submit(
     """
     features, weights, leading = layer_rows(layer, x)
     dispatcher, folder = dispatcher_of(layer), JobFolder(out)
-    angles = template_of(layer.definition).angles(features, weights)
+    angles = gate_level_head(layer.definition).angles(features, weights)
     request = dispatcher.request((*leading, layer.num_heads * len(layer.definition.observables)))
     inputs = {"features": features.numpy(), "weights": weights[: layer.num_heads].numpy()}
     files = {**(notes or {}), "job-inputs.safetensors": packed(inputs)}
@@ -119,7 +119,7 @@ def _close(known: np.ndarray, given: np.ndarray) -> bool:
 
 
 def status(folder: str | Path, *, device: Device | None = None) -> list[JobStatus]:
-    """Return where each job of a folder stands. Nothing is sent, fetched or written."""
+    """Return the state of each job in a folder. Nothing is sent, fetched or written."""
     return Tracker(JobFolder(folder), Permission(Ledger(), None), device).status()
 
 

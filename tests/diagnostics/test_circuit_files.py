@@ -10,8 +10,7 @@ from qiskit.quantum_info import Operator, random_unitary
 
 from qphead.circuits import strongly_entangling_layers as sel
 from qphead.circuits.io.qpy_files import OLDEST_QPY
-from qphead.diagnostics import circuit_files as files
-from qphead.diagnostics import expressibility, read_circuits
+from qphead.diagnostics import circuit_files, expressibility, read_circuits
 
 CIRCUIT = sel(2, 1)
 CIRCUIT.sx(0)
@@ -117,7 +116,7 @@ def test_qpy_holds_several_circuits(read, version):
         (b"QISKIT\xff" + as_qpy(CIRCUIT)[7:], "too new"),
         (as_qpy([]), "no circuit"),
         (gzip.compress(as_qpy(CIRCUIT))[:-20], "ended"),
-        (gzip.compress(bytes(files.MAX_BYTES + 1), 1), "16 MiB"),
+        (gzip.compress(bytes(circuit_files.MAX_BYTES + 1), 1), "16 MiB"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

@@ -13,7 +13,7 @@ from qiskit.transpiler import Target
 from qphead.backends.aer import exact_terms
 from qphead.backends.device.compile.placement import Placement, translate
 from qphead.backends.device.compile.tiles import Tile
-from qphead.backends.gate_level import Setting, Template
+from qphead.backends.gate_level import GateLevelHead, Setting
 from qphead.backends.gate_level.preparation import preparation_angles
 
 REGISTER = "bits"
@@ -29,7 +29,7 @@ _REFERENCES, _MOST_CANDIDATES, _AMPLITUDE_UPDATES = 32, 1024, 2**24
 
 @dataclass(frozen=True)
 class Pub:
-    """Circuits that run side by side, and their angles in each round.
+    """Circuits that run side by side, and their angles in each round: one PUB of the Sampler.
 
     Attributes:
         circuits: One for each tile, in the device's gates, on the tile's own wires; or none, where
@@ -76,7 +76,7 @@ class Experiment(NamedTuple):
     Attributes:
         data: The user's circuits, padded to fill the last tile.
         readout: Prepares all bits as 0 in even rounds, and as 1 in odd ones.
-        reference: The circuits of ``data`` at random angles, which know nothing of the user's.
+        reference: The circuits of ``data`` at random angles, from which rescaling is fitted.
         exact: Shape ``(rounds, tiles, terms)``: the noiseless terms of ``reference``.
         masks: As in ``Setting``.
         coefficients: As in ``Setting``.
@@ -97,7 +97,7 @@ class Experiment(NamedTuple):
 
 
 def build_experiment(
-    template: Template,
+    gate_head: GateLevelHead,
     placement: Placement,
     target: Target,
     angles: np.ndarray,
@@ -118,11 +118,11 @@ def build_experiment(
         np.repeat(turns[:, None, None], len(tiles), axis=1),
     )
 
-    # Work that would be refused can still be planned, and for that any references will do.
+    # Zeros stand in where rescaling is impossible, since such a run can still be planned.
     drawn, exact = (np.zeros((_REFERENCES, n)) for n in (angles.shape[1], len(setting.masks)))
     if rescaling and not rescaling_obstacle(placement):
-        drawn, exact = _references(template, setting, angles.shape[1])
-    # Each tile gets its own run of the references, so that their misfits average out.
+        drawn, exact = _references(gate_head, setting, angles.shape[1])
+    # Tiles get different reference circuits, so that the errors of their fits average out.
     steps = np.arange(effort if rescaling else 0)
     chosen = (steps[:, None] + effort * np.arange(len(tiles))) % _REFERENCES
     reference = Pub(circuits, tiles, drawn[chosen])
@@ -131,7 +131,7 @@ def build_experiment(
 
 
 def rescaling_obstacle(placement: Placement) -> str | None:
-    """Return why rescaling could not give honest values, and the ways out, or else ``None``."""
+    """Return why rescaling would be unreliable and what to do instead, or else ``None``."""
     if (signal := placement.signal.min()) < LEAST_SIGNAL:
         return weak_signal("is expected to leave", signal)
     if (width := _widest_cone(placement.setting)) > MAX_RESCALED_QUBITS:
@@ -148,7 +148,7 @@ def weak_signal(verb: str, signal: float) -> str:
     """Return the message for a signal that is too weak to correct."""
     return (
         f"The device's noise {verb} a signal of {signal:.2g} (the share of an output that "
-        f"survives), and an honest correction needs {LEAST_SIGNAL}. Use fewer qubits or layers, "
+        f"survives), and a reliable correction needs {LEAST_SIGNAL}. Use fewer qubits or layers, "
         'encoding="angle", more local observables or a better device, or turn rescaling off '
         "(rescaling=False, --no-rescaling) to get values that the noise has shrunk."
     )
@@ -159,7 +159,9 @@ def _widest_cone(setting: Setting) -> int:
 
 
 @lru_cache(maxsize=64)
-def _references(template: Template, setting: Setting, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _references(
+    gate_head: GateLevelHead, setting: Setting, width: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the angles and exact terms of random circuits, chosen for their large values.
 
     Most random states give terms near zero, from which no scale could be learned.
@@ -168,9 +170,9 @@ def _references(template: Template, setting: Setting, width: int) -> tuple[np.nd
     affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> _widest_cone(setting)
     count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES)
     angles = rng.uniform(0, 2 * np.pi, (count, width))
-    if template.head.loads_amplitudes:
-        features = torch.from_numpy(rng.normal(size=(count, template.head.num_features)))
-        prepared = preparation_angles(template.states(features)[0])
+    if gate_head.head.loads_amplitudes:
+        features = torch.from_numpy(rng.normal(size=(count, gate_head.head.num_features)))
+        prepared = preparation_angles(gate_head.states(features)[0])
         angles[:, : prepared.shape[1]] = prepared
     exact = exact_terms(setting.light_cones, angles)
     best = np.sort(np.argsort(-np.linalg.norm(exact, axis=1))[:_REFERENCES])

@@ -1,7 +1,7 @@
-"""Send a folder's jobs and bring their counts home, so that no kill loses or repeats one.
+"""Submit a folder's jobs and download their counts, so that a crash never loses or repeats one.
 
-Every step is on disk before the next is taken: the tag, then the submission, then the id, then
-the counts. An attempt with a tag and no id is looked up by its tag.
+A job's unique tag is saved before it is submitted, its id right after, and then its counts. After
+a crash, a job that has a tag but no id is looked up by its tag.
 """
 
 import math
@@ -13,14 +13,14 @@ from functools import cached_property, partial
 from typing import Literal
 
 from qphead.backends.device.compile.chip import check_supported
+from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.device.executors.base import OUT_OF_TIME, Executor, Task
 from qphead.backends.device.executors.lookup import Device, connect, device_name
 from qphead.backends.device.jobs.budget import Allowance, Permission
 from qphead.backends.device.jobs.errors import JobError, RefusalError, patiently
+from qphead.backends.device.jobs.estimates import estimates_of
 from qphead.backends.device.jobs.folder import JobFolder
 from qphead.backends.device.jobs.records import Attempt, Job, Manifest
-from qphead.backends.device.jobs.workload import Experiment
-from qphead.backends.device.noise.estimates import estimates_of
 from qphead.backends.device.noise.mitigation import Estimates
 
 # A submission that was cut off may still be on its way. It is taken never to have arrived once
@@ -37,7 +37,7 @@ State = Literal["unsent", "unconfirmed", "queued", "running", "finished", "colle
 
 @dataclass(frozen=True)
 class JobStatus:
-    """Where one job stands.
+    """The state of one job.
 
     Attributes:
         state: "unconfirmed" means that it was sent, or its submission was cut off, and the service
@@ -50,7 +50,7 @@ class JobStatus:
 
 
 class Tracker:
-    """Moves the jobs of one folder forward. It contacts the device only when it has to."""
+    """Submits, polls and fetches a folder's jobs. It contacts the device only when it must."""
 
     def __init__(
         self, folder: JobFolder, permission: Permission, device: Device | Executor | None = None
@@ -87,12 +87,12 @@ class Tracker:
         """Write a new folder and send its jobs, if they are allowed. The caller holds the lock."""
         self.experiments = experiments
         jobs = list(range(len(manifest.jobs)))
-        allowances = self._clear(manifest, jobs)
+        allowances = self._authorise(manifest, jobs)
         self.folder.create(manifest, experiments, notes)
         self._start(manifest, allowances)
 
     def status(self) -> list[JobStatus]:
-        """Return where each job stands, and change nothing."""
+        """Return the state of each job, and change nothing."""
         manifest = self.folder.manifest()
         return [
             patiently(partial(self._status, manifest, job)) for job in range(len(manifest.jobs))
@@ -107,7 +107,7 @@ class Tracker:
                 if all(each.state != "unconfirmed" for each in found):
                     due = ("unsent", "failed") if resubmit else ("unsent",)
                     if jobs := [job for job, each in enumerate(found) if each.state in due]:
-                        self._start(manifest, self._clear(manifest, jobs))
+                        self._start(manifest, self._authorise(manifest, jobs))
                     return
             time.sleep(POLL_SECONDS)
 
@@ -190,8 +190,8 @@ class Tracker:
             sections = [pubs[k].section(*rounds) for k, *rounds in manifest.jobs[job].sections]
         return Task(sections, manifest.request.sampling, (manifest.seed, job))
 
-    def _clear(self, manifest: Manifest, jobs: list[int]) -> dict[int, Allowance]:
-        """Check the circuits and pay for ``jobs``, all or none; return what each may take."""
+    def _authorise(self, manifest: Manifest, jobs: list[int]) -> dict[int, Allowance]:
+        """Check the circuits, charge all ``jobs`` or none to the budget, and return the limits."""
         target = patiently(self.executor.current_target)
         for experiment in self.experiments:
             for pub in (experiment.data, experiment.readout):
@@ -243,13 +243,13 @@ class Tracker:
 
 
 def _estimate(job: Job) -> float:
-    """Return a job's whole QPU seconds: more than any limit that it has been stopped at."""
+    """Return a job's QPU seconds, rounded up, and above any time limit that stopped it before."""
     stopped = [each.max_seconds or 0 for each in job.attempts if each.failure == OUT_OF_TIME]
     return float(max(math.ceil(job.estimated_seconds), max(stopped, default=0) + 1))
 
 
 def _usage(executor: Executor, attempt: Attempt, ended: float) -> float | None:
-    """Return the final cost of an attempt whose submission ``ended`` then."""
+    """Return an attempt's final cost. ``ended`` is the Unix time when submitting it ended."""
     if job_id := attempt.job_id or executor.find(attempt.tag):
         return executor.usage(job_id)
     return None if time.time() - ended < GRACE_SECONDS else 0.0

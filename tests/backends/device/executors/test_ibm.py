@@ -10,10 +10,10 @@ from qiskit_ibm_runtime.utils.default_session import set_cm_session
 
 from qphead import QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, plan, submit
-from qphead.backends.device.jobs import tracker as tracking
+from qphead.backends.device import tracker
 from qphead.backends.device.jobs.folder import JobFolder
 from tests.backends.device.stand_in import INSTANCE, NAME, OTHER_INSTANCE, TOKEN, Fault, program_of
-from tests.backends.device.test_recovery import (
+from tests.backends.device.test_tracker import (
     EXACT,
     SHOTS,
     X,
@@ -131,7 +131,7 @@ def test_a_result_that_cannot_be_fetched_holds_up_no_other(service, tmp_path):
 @pytest.mark.parametrize("code", [400, 401, 403, 404, 409])
 @pytest.mark.parametrize("accepted", [0, 1])
 def test_a_refusal_is_named_and_costs_nothing(service, tmp_path, monkeypatch, code, accepted):
-    monkeypatch.setattr(tracking, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(tracker, "GRACE_SECONDS", 60)
     layer, service.faults = on_device(), [Fault("create_job", code, after=accepted)]
     with pytest.raises(JobError, match=f"refused.*{code}.*Reason {code}") as refusal:
         submit(layer, X, out=tmp_path)

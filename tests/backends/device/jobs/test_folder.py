@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from qphead.backends import collect, status
 from qphead.backends.device.jobs.folder import JobFolder, packed
 
-STORED = Path(__file__).with_name("format_1")
+STORED = Path(__file__).parents[1] / "format_1"
 COUNTS = "job-counts-0.safetensors"
 
 

@@ -1,3 +1,4 @@
+import pkgutil
 import re
 
 import numpy as np
@@ -7,7 +8,7 @@ from qiskit import QuantumCircuit, qasm3, qpy
 from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
-from qphead import QPHead, QuantumLayer
+from qphead import QPHead, QuantumLayer, backends
 from qphead.backends import export, trained_circuits
 from qphead.diagnostics import read_circuits
 from tests.backends.impostors import impostors
@@ -103,3 +104,8 @@ def test_an_export_removes_none_of_the_users_files(tmp_path):
     before = set(tmp_path.iterdir())
     export(QuantumLayer(2, 1, 1), tmp_path)
     assert set(tmp_path.iterdir()) == before
+
+
+def test_no_module_hides_a_public_name():
+    modules = {each.name for each in pkgutil.iter_modules(backends.__path__)}
+    assert modules.isdisjoint(backends.__all__)

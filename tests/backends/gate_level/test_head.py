@@ -8,7 +8,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import Statevector
 
 from qphead import QuantumLayer
-from qphead.backends.gate_level import template_of
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
 from tests.references import statevector_outputs
 
@@ -35,9 +35,9 @@ def test_preparation_reaches_every_real_state(num_qubits, gates):
 
 
 def test_the_last_ring_and_the_last_rotations_are_gone():
-    template = template_of(QuantumLayer().definition)
-    assert template.settings[0].circuit.num_nonlocal_gates() == 9 + 4
-    assert sum(map(bool, template.body_kinds)) == 24 - 4
+    gate_head = gate_level_head(QuantumLayer().definition)
+    assert gate_head.settings[0].circuit.num_nonlocal_gates() == 9 + 4
+    assert sum(map(bool, gate_head.body_kinds)) == 24 - 4
 
 
 @given(st.integers(0, 2**32))

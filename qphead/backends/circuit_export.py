@@ -8,7 +8,7 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
 
-from qphead.backends.atomic_write import write_whole
+from qphead.backends.atomic_write import write_atomically
 from qphead.backends.protocols import LayerLike, check_layer, layer_rows
 from qphead.circuits.io.qasm3_export import GATES, to_qasm3
 from qphead.circuits.io.qpy_files import to_qpy
@@ -51,15 +51,10 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
             if x is None:
                 # An input that no gate uses keeps its place, or the later ones would move up.
                 circuit.global_phase = sum(p - p for p in set(free).difference(circuit.parameters))
+            start = index * len(head.observables)
             terms = [
-                {
-                    "output": index * len(head.observables) + output,
-                    "coefficient": value,
-                    "bits": [bit for bit in range(head.num_qubits) if mask >> bit & 1],
-                }
-                for mask, output, value in zip(
-                    group.masks, group.outputs, group.coefficients, strict=True
-                )
+                {"output": start + output, "coefficient": value, "bits": qubits}
+                for _, qubits, output, value in group.terms()
             ]
             circuit.metadata = {"head": index, "basis": group.basis, "terms": terms}
             circuits.append(circuit)
@@ -78,7 +73,7 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
     out = Path(out).expanduser()
     out.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        write_whole(out / name, content)
+        write_atomically(out / name, content)
     for path in list(out.iterdir()):
         if path.name not in files and _is_unedited_export(path):
             path.unlink()
@@ -102,5 +97,5 @@ def _is_unedited_export(path: Path) -> bool:
 
 
 def _checksum(name: str, text: str) -> str:
-    """Cover the name too, so that a renamed copy is the user's. Line ends and spaces may change."""
+    """Hash the text, but for white space, and the name, so that a renamed copy is never removed."""
     return hashlib.sha256(" ".join([name, *text.split()]).encode()).hexdigest()[:16]

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 from qphead import QuantumLayer
 from qphead.backends import collect, plan, submit
-from qphead.backends.device.jobs import workload
+from qphead.backends.device.compile import workload
 from tests.backends.device.stand_in import NAME
 
 
@@ -135,7 +135,7 @@ def test_a_miscompiled_circuit_is_never_paid_for(service, monkeypatch):
 
 
 def test_wrong_references_in_a_folder_of_format_1_are_simulated_again(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "job")
+    folder = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "job")
     expected = collect(folder).values
     circuits = (folder / "job-circuits.qpy").rename(tmp_path / "aside")
     torch.testing.assert_close(collect(folder).values, expected)

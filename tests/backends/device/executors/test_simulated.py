@@ -124,7 +124,7 @@ def test_a_seed_fixes_a_stream_of_fresh_samples():
 @pytest.mark.parametrize("collected", [True, False])
 def test_a_folder_of_format_1_still_opens(collected, tmp_path):
     """It holds ``QuantumLayer(2, 1, 1, seed=0)`` on fake_manila at 20,000 shots."""
-    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "job")
+    folder = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "job")
     if not collected:
         (folder / "job-counts-0.safetensors").unlink()
     exact = QuantumLayer(2, 1, 1, seed=0)(torch.tensor([[1.0, 2, -3, 4], [0, 1, 0, 0]]))

@@ -7,9 +7,9 @@ import numpy as np
 
 from qphead.backends.aer import exact_terms
 from qphead.backends.device.compile.router import measured_wires
+from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.device.jobs.folder import DamagedFolderError, JobFolder
 from qphead.backends.device.jobs.records import Job, Manifest, Sampling
-from qphead.backends.device.jobs.workload import Experiment
 from qphead.backends.device.noise.mitigation import Estimates, decode
 from qphead.backends.gate_level.counts import Counts
 from qphead.backends.gate_level.settings import MAX_JOINT_QUBITS, term_qubits
@@ -17,10 +17,10 @@ from qphead.circuits.rewrite.qubits import light_cones
 
 
 def estimates_of(folder: JobFolder, manifest: Manifest) -> Estimates:
-    """Join the counts of all jobs and decode them, if they are those of exactly the work asked."""
+    """Join and decode the counts of all jobs. Raise unless they cover the submission exactly."""
     experiments = folder.experiments(with_circuits=False)
     if manifest.format_version == 1:
-        # Paid counts must open even if their circuits no longer do. Wrong references then show as
+        # Counts must stay readable even if the QPY file is not. Wrong references then show as
         # a weak signal and wide error bars.
         with suppress(DamagedFolderError, FileNotFoundError), folder.reading():
             experiments = list(map(_with_true_references, folder.experiments(with_circuits=True)))

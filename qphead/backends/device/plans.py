@@ -9,17 +9,18 @@ import networkx as nx
 from torch import Tensor
 
 from qphead.arguments import picture_file
-from qphead.backends.atomic_write import write_whole
+from qphead.backends.atomic_write import write_atomically
 from qphead.backends.device.compile.chip import chip_graph
+from qphead.backends.device.compile.chip_map import picture, text_map
 from qphead.backends.device.compile.tiles import Tile
-from qphead.backends.device.jobs.submission import dispatcher_of
-from qphead.backends.gate_level import template_of
+from qphead.backends.device.submission import dispatcher_of
+from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import HeadLike, LayerLike, layer_rows
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The cost of one forward pass. With several settings, gates and tiles are the first one's.
+    """The cost of one forward pass. Gates and tiles are those of the first measurement setting.
 
     Attributes:
         signal: The share of an output's size that is expected to survive the noise. Correction
@@ -29,7 +30,7 @@ class Plan:
         heads: The head circuits to run: samples times heads.
         settings: The groups of commuting terms, each of which is a circuit of its own.
         heads_per_circuit: How many heads the chip holds side by side.
-        tiles: The qubits of those that are used. A small batch takes only the best.
+        tiles: The qubits of each head on the chip. A small batch takes only the best tiles.
         circuits: The full-width circuits to run, calibration included.
         executions: Circuits times shots.
         qpu_seconds: IBM's estimate: 2 s a job, plus each execution's length and repetition delay.
@@ -64,20 +65,16 @@ class Plan:
 
     def text_map(self) -> str:
         """Return the chip as text, with each tile's number on its qubits."""
-        from qphead.backends.device.compile.chip_map import text_map
-
         return text_map(self.chip, self.tiles, self.coordinates)
 
     def draw(self, path: str | Path) -> None:
         """Save a picture of the tiles on the chip, in the format of the path's suffix."""
-        from qphead.backends.device.compile.chip_map import picture
-
         path, content = picture_file("path", path), io.BytesIO()
         title = f"{len(self.tiles)} heads side by side on {self.backend}"
         figure = picture(self.chip, self.tiles, self.coordinates, title)
         figure.savefig(content, format=path.suffix[1:], dpi=150)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, content.getvalue())
+        write_atomically(path, content.getvalue())
 
 
 def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
@@ -91,7 +88,7 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
     layer = cast(LayerLike, layer)
     features, weights, _ = layer_rows(layer, x)
     dispatcher = dispatcher_of(layer)
-    angles = template_of(layer.definition).angles(features, weights)
+    angles = gate_level_head(layer.definition).angles(features, weights)
     experiments, jobs = dispatcher.workload(angles)
     executor, first = dispatcher.executor, experiments[0].data
     coupling = [each.name for each in first.circuits[0] if len(each.qubits) == 2]

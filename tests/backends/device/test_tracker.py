@@ -16,8 +16,8 @@ import torch
 
 from qphead import QuantumLayer
 from qphead.backends import BudgetError, JobError, collect, status, submit
+from qphead.backends.device import tracker
 from qphead.backends.device.jobs import limits
-from qphead.backends.device.jobs import tracker as tracking
 from qphead.backends.device.jobs.folder import JobFolder
 from tests.backends.device.stand_in import NAME, TOKEN, StandIn
 
@@ -103,7 +103,7 @@ def test_no_step_loses_or_repeats_a_job(service, tmp_path, error, seen, targets,
 def test_a_process_killed_between_submitting_and_recording(service, tmp_path):
     script = f"""
 import os, signal, pytest
-from tests.backends.device.test_recovery import *
+from tests.backends.device.test_tracker import *
 service = StandIn({str(service.folder)!r}, pytest.MonkeyPatch())
 accept = service.create_job
 service.create_job = lambda request: (accept(request), os.kill(os.getpid(), signal.SIGKILL))
@@ -124,13 +124,13 @@ def test_a_job_that_is_listed_late_is_not_sent_again(service, tmp_path, monkeypa
         interrupt(patch, 1, Killed(), [(StandIn, "create_job")])
         with pytest.raises(Killed):
             submit(on_device(), X, out=tmp_path)
-    monkeypatch.setattr(tracking, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(tracker, "GRACE_SECONDS", 60)
     manifest = JobFolder(tmp_path).manifest()
     manifest.jobs[0].attempts[0].started -= 300  # the upload was slow
     JobFolder(tmp_path).save_manifest(manifest)
     service.unlisted = True
     assert states(tmp_path) == ["unconfirmed", "unsent"]
-    monkeypatch.setattr(tracking.time, "sleep", lambda _: setattr(service, "unlisted", False))
+    monkeypatch.setattr(tracker.time, "sleep", lambda _: setattr(service, "unlisted", False))
     assert_right(collect(submit(on_device(), X, out=tmp_path)).values)
     assert len(service.jobs) == 2
 

@@ -7,7 +7,17 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from qphead.cli.commands import data, demo, diagnose, evaluate, hardware, predict, study, train
+from qphead.cli.commands import (
+    data,
+    demo,
+    diagnose,
+    evaluate,
+    hardware,
+    parts,
+    predict,
+    study,
+    train,
+)
 from qphead.cli.output import err, harmless
 
 
@@ -29,7 +39,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (demo, train, evaluate, predict, diagnose, study, hardware, data):
+for _command in (demo, train, evaluate, predict, diagnose, study, hardware, data, parts):
     app.add_typer(_command.app)
 
 

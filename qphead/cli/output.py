@@ -15,12 +15,12 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")
 
 
 def harmless(text: str) -> str:
-    """Spell out the codes that steer a terminal, but for line ends and tabs."""
+    """Escape terminal control characters, except line ends and tabs."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 class _Console(Console):
-    """Names come from users' files, so nothing is read as markup or as a terminal's code."""
+    """Names come from users' files, so nothing is read as markup or as a control character."""
 
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(markup=False, highlight=False, emoji=False, stderr=stderr)

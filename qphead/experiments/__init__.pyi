@@ -1,5 +1,5 @@
-from .config.presets import PRESETS
-from .config.run import Config, configure
+from .config.registry import HEADS, MODELS
+from .config.run import PRESETS, Config, configure
 from .demonstration import demo
 from .evaluation import evaluate
 from .fit.loop import train
@@ -10,6 +10,8 @@ from .runs.run_folder import RunFolder
 from .studies import StudyReport, study
 
 __all__ = [
+    "HEADS",
+    "MODELS",
     "PRESETS",
     "Config",
     "RunFolder",

@@ -1,4 +1,4 @@
-"""The whole path on generated scenes: train, evaluate and draw."""
+"""The demo: train, evaluate and draw on synthetic scenes."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -42,7 +42,7 @@ def demo(
     Args:
         out: By default, the first free one of ``runs/demo``, ``runs/demo-2``, ...
         num_images: How many scenes to generate.
-        observer: Told of the progress of training.
+        observer: Called after each step and each validation.
     """
     if out is None:
         names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in count(1))

@@ -1,4 +1,4 @@
-"""Choosing where a model runs."""
+"""Choosing the CPU or a GPU."""
 
 import os
 

@@ -1,19 +1,18 @@
 """Scoring a run on a split of a data set."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from qphead.experiments.inputs.fingerprints import fingerprint, require_same_on_all_processes
 from qphead.experiments.inputs.splits import Observation, as_dataset
-from qphead.experiments.runs.fingerprints import fingerprint, same_everywhere
 from qphead.experiments.runs.model import TrainedModel, load
+from qphead.experiments.scorer import Scorer
 from sgg_backbone.data import Dataset, Scenes
-from sgg_backbone.inference.evaluate import measure_together
+from sgg_backbone.inference.evaluation import measure_together
 from sgg_backbone.inference.logits import device_of
-from sgg_backbone.inference.scores import measure
 from sgg_backbone.io.errors import located
 from sgg_backbone.nn import distributed
 from sgg_backbone.nn.precision import Precision, autocast
@@ -28,7 +27,7 @@ def split_for(model: TrainedModel, data: Dataset | str | Path, split: str) -> Sc
 
 
 def _held_out(model: TrainedModel, data: Dataset | str | Path, split: str) -> Observation:
-    """Observe a split, and say so if it has, or may have, images that the run has learned from."""
+    """Prepare a split, and warn if the run was, or may have been, trained on part of it."""
     observed = model.observe(data, split)
     if (count := observed.left_out) != 0 and not distributed.rank():
         _log.warning(
@@ -40,6 +39,25 @@ def _held_out(model: TrainedModel, data: Dataset | str | Path, split: str) -> Ob
             "to be sure of its figures."
         )
     return observed
+
+
+def scoring_of(
+    model: TrainedModel, protocol: str, balance: float | None, nms: bool | None
+) -> dict[str, Any]:
+    """Return the balance, NMS, step and bonus to score with. None stands for the run's own."""
+    if balance is None:
+        balance = model.balance if protocol == "standard" else 0.0
+    elif not 0 <= balance <= 1:
+        raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
+    elif balance and protocol != "standard":
+        raise ValueError(f"balance is for the standard protocol, not {protocol!r}.")
+    if nms is None:
+        nms = model.config.relational_nms and protocol == "standard"
+    elif nms and protocol != "standard":
+        raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
+    scoring = {"balance": balance, "relational_nms": nms, "step": model.step}
+    calibration = model.backbone.calibration
+    return scoring | ({} if calibration is None else {"bonus": calibration.bonus})
 
 
 def evaluate(
@@ -54,7 +72,7 @@ def evaluate(
     zero_shot: str | Path | None = None,
     precision: Precision = "float32",
 ) -> dict[str, Any]:
-    """Return the evaluator's results, with the task, split, step and scoring that they are for.
+    """Return a run's recall metrics on a split, with the settings that they were scored with.
 
     Images that the run was trained on, or for the test split validated on, are not scored.
     ``"left_out_images"`` counts them, and is None for a run that does not know its images.
@@ -62,7 +80,7 @@ def evaluate(
     Under ``torchrun``, the processes share the images, and each gets the whole result.
 
     Args:
-        run: A loaded model or its folder.
+        run: A loaded model, or the folder of a run that needs none of your own code.
         data: A data set or its path. Its names must be in the run's vocabulary, in any order.
         split: "val" is held out of "train" as in training, where the data has none.
         protocol: "standard", or QPredSGG's "annotated-pairs", which ranks raw logits.
@@ -74,37 +92,20 @@ def evaluate(
         precision: Of the backbone's matrix products: also "bfloat16" or "float16".
     """
     model = run if isinstance(run, TrainedModel) else load(run)
-    if balance is None:
-        balance = model.balance if protocol == "standard" else 0.0
-    elif not 0 <= balance <= 1:
-        raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
-    elif balance and protocol != "standard":
-        raise ValueError(f"balance is for the standard protocol, not {protocol!r}.")
-    if nms is None:
-        nms = model.config.relational_nms and protocol == "standard"
-    elif nms and protocol != "standard":
-        raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
+    scoring = scoring_of(model, protocol, balance, nms)
     dataset, device = as_dataset(data), device_of(model.backbone)
     distributed.join(device)
     listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
     observed = _held_out(model, dataset, split)
-    score = partial(
-        measure,
-        statistics=model.statistics,
-        balances=[balance],
-        protocol=protocol,
-        nms=nms,
-        zero_shot_triplets=listed,
+    scorer = Scorer(
+        model.statistics, [scoring["balance"]], protocol, scoring["relational_nms"], listed
     )
     seen = observed.as_seen(model.labeller)
-    same_everywhere(fingerprint(dataset, list(dataset.splits)), dataset.source)
+    require_same_on_all_processes(fingerprint(dataset, list(dataset.splits)), dataset.source)
     with located(dataset.source), autocast(precision, device):
-        (evaluator,) = measure_together(model.backbone, seen, observed.annotated, score)
+        (evaluator,) = measure_together(model.backbone, seen, observed.annotated, scorer.add_all)
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
     notes["left_out_images"] = observed.left_out
-    scoring: dict[str, Any] = {"balance": balance, "relational_nms": nms, "step": model.step}
-    if model.backbone.calibration is not None:
-        scoring["bonus"] = model.backbone.calibration.bonus
     if precision != "float32":
         scoring["precision"] = precision
     result = labels | scoring | notes | evaluator.compute()

@@ -31,7 +31,7 @@ class Picture:
     caption: str
 
     def source(self) -> str:
-        """Return the figure as the address of an image. An SVG shown that way runs no script."""
+        """Return the figure as a data URL. An SVG shown that way runs no script."""
         buffer = io.BytesIO()
         # The browser draws the text, since it has fonts for scripts that Matplotlib's lacks.
         with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
@@ -45,7 +45,7 @@ Block = str | Table | Listing | Picture
 
 @dataclass(frozen=True)
 class Chapter:
-    """A heading with what stands under it; a string is a paragraph."""
+    """A heading and its content, in which a string is a paragraph."""
 
     heading: str
     blocks: Sequence[Block]

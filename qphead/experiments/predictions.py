@@ -1,4 +1,4 @@
-"""Scene graphs for files: JSON, a picture and GraphML for each."""
+"""Predicting scene graphs for files, and writing each as JSON, a picture and GraphML."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,8 +11,7 @@ import networkx
 from qphead.experiments.inputs import single_image
 from qphead.experiments.inputs.single_image import MIN_DETECTION_SCORE, PHOTO_SIDE
 from qphead.experiments.runs.model import TrainedModel
-from sgg_backbone.data.formats.confinement import require_inside
-from sgg_backbone.data.formats.folders import visible
+from sgg_backbone.data.readers.folders import visible
 from sgg_backbone.features.detection_files import GivenBoxes, entries_for, read_detections
 from sgg_backbone.io.errors import DataError, located
 from sgg_backbone.io.files import atomic_write, read_json, safe_name, write_json
@@ -85,7 +84,6 @@ def _expand(path: Path) -> list[Path]:
     for suffixes in ((*SUFFIXES, ".heic", ".heif"), (".json",)):
         # A phone's HEIC files cannot be read, but must be named, not passed over.
         if found := [file for file in files if file.suffix.lower() in suffixes]:
-            require_inside(found, path)
             return found
     raise DataError(f"{path} holds no photos ({', '.join(SUFFIXES)}) and no JSON files of boxes.")
 
@@ -106,7 +104,7 @@ def _jobs(files: list[Path], boxes: str | Path | None) -> list[_Job]:
 def _check(model: TrainedModel, job: _Job) -> None:
     given = job.given
     labelled = given is not None and given.labels is not None
-    single_image.require_enough(model, photo=bool(job.photo), boxes=bool(given), labels=labelled)
+    model.require_enough(photo=bool(job.photo), boxes=bool(given), labels=labelled)
     if given:
         graph = single_image.given_graph(given.boxes, given.labels, model.vocabulary)
         if job.photo:

@@ -1,4 +1,4 @@
-"""A split as a model sees it in each task: its annotated boxes, or a detector's."""
+"""A model's input in each task: annotated or detected boxes, with their visual features."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,19 +7,19 @@ from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.features import matches as matching
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.matches import Detected
-from sgg_backbone.features.vision import Vision
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.features.vision import OnePhoto, Vision
+from sgg_backbone.nn.seeds import seeded
 
 
 class Observation(NamedTuple):
-    """A split with the features that a run needs.
+    """Images with the visual features and detections that a task needs.
 
     Attributes:
         annotated: The annotations.
         detected: For SGDet, the detector's boxes.
-        both: For SGDet, the boxes of both; image by image, the annotated ones come first.
-        left_out: How many images lost their relations because the run has learned from them; None
-            if it cannot tell.
+        both: For SGDet, each image's annotated boxes followed by its detected ones.
+        left_out: How many images are not scored, because the run was trained or validated on
+            them; None if that is unknown.
     """
 
     annotated: Scenes
@@ -36,7 +36,7 @@ class Observation(NamedTuple):
         return labeller.label_detected(self.detected)
 
     def for_training(self) -> Scenes:
-        """Return the annotations, with each box that was detected as the detector drew it."""
+        """Return the annotations, with each box replaced by its matching detection, if any."""
         if self.detected is None or self.both is None:
             return self.annotated
         _, rows, detected_rows = matching.side_by_side(self.annotated, self.detected.scenes)
@@ -57,16 +57,34 @@ class Observation(NamedTuple):
         return labeller
 
 
-def with_detections(vision: Vision, splits: Sequence[Scenes], most: int) -> list[Observation]:
-    """Return splits with each photo's best ``most`` detections, and all their boxes' features."""
+def observe(
+    vision: Vision | OnePhoto,
+    splits: Sequence[Scenes],
+    *,
+    features: bool = True,
+    max_detections: int = 0,
+    min_score: float = 0.0,
+) -> list[Observation]:
+    """Run object detection and feature extraction, on whole splits or on one photo.
+
+    Args:
+        vision: What detects boxes and extracts their features.
+        splits: The images, with their annotated boxes if they have any.
+        features: Whether to extract features.
+        max_detections: How many detections each image keeps; 0 for no detection.
+        min_score: The lowest score of a detection that is kept.
+    """
+    describe = vision.describe if features else lambda scenes: scenes
+    if not max_detections:
+        return [Observation(describe(scenes)) for scenes in splits]
     # All detections come first, so that a file that lacks some is refused before the long work.
     found = [vision.detect(scenes) for scenes in splits]
     observations = []
     for scenes, candidates in zip(splits, found, strict=True):
-        best = [matching.best_detections(each, most) for each in candidates]
+        best = [matching.best_detections(each, max_detections, min_score) for each in candidates]
         boxes, names = matching.as_detected(best, scenes)
         both, annotated_rows, detected_rows = matching.side_by_side(scenes, boxes)
-        both = vision.describe(both)
+        both = describe(both)
         detected = Detected(matching.with_features_of(boxes, both, detected_rows), names)
         annotated = matching.with_features_of(scenes, both, annotated_rows)
         observations.append(Observation(annotated, detected, both))

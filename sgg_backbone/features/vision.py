@@ -1,10 +1,10 @@
-"""Running an extractor and a detector over scenes, through stores."""
+"""Feature extraction and object detection for photos, with the results cached on disk."""
 
 import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sgg_backbone.data import Scenes
 from sgg_backbone.data.images.alignment import with_photo_sizes
+from sgg_backbone.data.readers.confinement import require_inside
 from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.features import detectors, extractors
 from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
@@ -22,23 +23,26 @@ from sgg_backbone.features.store import Layout, Pieces, Store
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.io.photos import Photo, check_photos, read_photo
 
-# Stored runs and stores of these networks may have ImageNet's normalisation in place of the
-# network's own. Such a run, which its signature tells, keeps it, and no other run gets its stores.
+# A stored run may have used ImageNet's normalisation for these networks, in place of their own. Its
+# signature shows that, and it keeps it. The two normalisations get separate caches.
 _RENORMALISED = ("torchvision/efficientnet_v2_l",)
 
 
 class Vision:
-    """An extractor and a detector, each loaded only if a store lacks what is asked for.
+    """A feature extractor and an object detector, whose results are cached in a `Store` on disk.
+
+    Each network is loaded only if its results are not yet in the cache.
 
     Args:
         extractor: A name or a folder, as for `load_extractor`.
         detector: A name or a folder, as for `load_detector`, or a JSON file of detections.
         device: Where they run.
-        signature: Of the extractor that a model was trained with; any other is refused.
+        signature: The `Extractor.signature` that a model was trained with. An extractor with
+            other weights is refused.
 
     Attributes:
         signature: As given, or else of the first extractor or store that was used.
-        stores: The folders that were used.
+        stores: The cache folders that were used.
     """
 
     def __init__(
@@ -67,7 +71,7 @@ class Vision:
             candidates = extractor, replace(extractor, normalisation=IMAGENET)
             distances = [math.dist(self.signature, each.signature) for each in candidates]
             extractor = candidates[np.argmin(distances)]
-        self._agree(extractor.signature, self.extractor_name)
+        self._require_signature(extractor.signature, self.extractor_name)
         return extractor
 
     @property
@@ -81,14 +85,8 @@ class Vision:
         return detectors.load_detector(name, self.device)
 
     def expect(self, *splits: Scenes) -> None:
-        """Have the photos of all these splits checked together, before any long work on one."""
+        """Note the splits that will be used, so that all photos are checked before any is run."""
         self._expected += [photo for scenes in splits for photo in require_photos(scenes)]
-
-    def describe_photo(self, photo: Photo, scene: Scenes) -> Scenes:
-        """Return one image, whose boxes are in the photo's pixels, with features and a map."""
-        pixels = self.extractor.prepare(photo)
-        features, coarse = self.extractor.describe(pixels, scene.boxes / np.tile(photo.size, 2))
-        return replace(scene, sizes=np.array([photo.size]), features=features, maps=coarse[None])
 
     def describe(self, scenes: Scenes) -> Scenes:
         """Return the scenes with features and maps, from a store that is built if need be."""
@@ -98,7 +96,7 @@ class Vision:
             inputs.append(np.array(self.extractor.normalisation))
         store = self._store("features", self.extractor_name, scenes, upright, *inputs)
         if store.notes:
-            self._agree(store.notes["signature"], store.path)
+            self._require_signature(store.notes["signature"], store.path)
         if not store.finished:
             extractor = self.extractor
             self._check_photos(store)
@@ -152,7 +150,7 @@ class Vision:
         check_photos(photo for photo in photos if photo not in self._checked)
         self._checked.update(photos)
 
-    def _agree(self, signature: list[float], origin: object) -> None:
+    def _require_signature(self, signature: list[float], origin: object) -> None:
         self.signature = self.signature or signature
         if not same_signature(self.signature, signature):
             raise DataError(
@@ -162,13 +160,32 @@ class Vision:
             )
 
 
+class OnePhoto(NamedTuple):
+    """`Vision`'s two methods for a scene whose photo is in memory. Nothing is cached."""
+
+    vision: Vision
+    photo: Photo
+
+    def describe(self, scene: Scenes) -> Scenes:
+        """Return the scene, whose boxes are in the photo's pixels, with features and a map."""
+        extractor, size = self.vision.extractor, self.photo.size
+        pixels = extractor.prepare(self.photo)
+        features, coarse = extractor.describe(pixels, scene.boxes / np.tile(size, 2))
+        return replace(scene, sizes=np.array([size]), features=features, maps=coarse[None])
+
+    def detect(self, scene: Scenes) -> list[Detections]:
+        """Return the photo's detections."""
+        return [self.vision.detector.detect(self.photo)]
+
+
 def require_photos(scenes: Scenes) -> tuple[Path, ...]:
-    """Return the scenes' photos, or say how to do without."""
+    """Return the scenes' photos, or raise an error if they have none or may not open some."""
     if scenes.photos is None:
         raise DataError(
             "Visual features and detections need photos, but the data has none. Put them where "
             "docs/data.md says, or work from labels and boxes alone (PredCls, no --features)."
         )
+    require_inside(scenes.photos)
     return scenes.photos
 
 

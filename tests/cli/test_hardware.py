@@ -13,7 +13,7 @@ from qphead.backends.device.jobs.folder import JobFolder
 from qphead.cli import app
 from qphead.experiments import configure, train
 from qphead.experiments.hardware import Trial, report
-from qphead.experiments.inputs import splits as observing
+from qphead.experiments.inputs import splits
 from qphead.experiments.inputs.pairs import draw_pairs
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.inference.logits import predict_logits
@@ -37,7 +37,7 @@ def as_json(*arguments):
 
 @pytest.fixture(autouse=True)
 def any_path_is_the_dataset(monkeypatch):
-    monkeypatch.setattr(observing, "load_dataset", lambda path: DATASET)
+    monkeypatch.setattr(splits, "load_dataset", lambda path: DATASET)
     monkeypatch.setattr("sgg_backbone.load_dataset", lambda path: DATASET)
 
 

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from qphead.cli import app
 from qphead.experiments import RunFolder, evaluate
 from sgg_backbone import synthetic_dataset
-from sgg_backbone.data.formats.export import write_coco
+from sgg_backbone.data.export import write_coco
 from tests.experiments import under_torchrun
 from tests.experiments.under_torchrun import CONFIGS, stop_after_a_validation, train_in_float64
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from qphead.arguments import picture_file
-from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption
+from qphead.cli.options import DETECTORS, EXTRACTORS, DataArgument, DeviceOption
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 app = typer.Typer()
@@ -15,13 +15,12 @@ group = typer.Typer(
 )
 app.add_typer(group, name="data")
 
-DataPath = Annotated[Path, typer.Argument(help="A file or a folder, in any supported format.")]
 NewFolder = Annotated[Path, typer.Option("--out", help="A new or empty folder.")]
 
 
 @group.command()
 def inspect(
-    path: DataPath,
+    path: DataArgument,
     plot: Annotated[Path | None, typer.Option(help="Save a plot of the predicates' tail.")] = None,
     records: Annotated[int, typer.Option(min=0, help="Suspect records to list of each kind.")] = 5,
     as_json: JsonFlag = False,
@@ -40,7 +39,7 @@ def inspect(
 
 @group.command()
 def convert(
-    path: DataPath,
+    path: DataArgument,
     folder: NewFolder,
     resplit: Annotated[
         tuple[float, float, float] | None,
@@ -72,7 +71,7 @@ def convert(
 
 @group.command()
 def features(
-    path: DataPath,
+    path: DataArgument,
     extractor: Annotated[str, typer.Option("--features", help=EXTRACTORS)] = "dinov2",
     task: Annotated[
         Literal["predcls", "sgcls", "sgdet"] | None,

@@ -8,13 +8,16 @@ from typing import Annotated, Literal
 import typer
 from rich.text import Text
 
+from qphead.cli.options import RunParts, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 app = typer.Typer()
 
 
 @app.command()
+@with_option_groups
 def diagnose(
+    parts: RunParts,
     paths: Annotated[
         list[Path] | None,
         typer.Argument(help="Run folders, and OpenQASM 2, OpenQASM 3 or QPY files."),
@@ -42,7 +45,7 @@ def diagnose(
     ] = "",
     samples: Annotated[int, typer.Option(help="Pairs of states.")] = 5000,
     bins: Annotated[int, typer.Option(help="Bins of the fidelities' histogram.")] = 75,
-    seed: Annotated[int, typer.Option(help="Fixes all that is drawn.")] = 0,
+    seed: Annotated[int, typer.Option(help="Fixes the random samples.")] = 0,
     page: Annotated[Path | None, typer.Option("--out", help="Write an HTML report.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -54,16 +57,23 @@ def diagnose(
     # Without this, torch's profiler prints a line whenever it starts or stops.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     from qphead.experiments import diagnosis
+    from qphead.experiments.config.own_parts import is_circuit
+
+    code, files = dict(vars(parts)), paths or []
+    if is_circuit(code["head"]):
+        files.append(Path(code.pop("head")))
 
     with err.status("") as status:
         report = diagnosis.diagnose(
-            *(paths or []),
+            *files,
             presets=" ".join(preset or []).replace(",", " ").split(),
             num_qubits=widths,
             num_layers=depths,
             data=data,
             split=split,
             backend=backend,
+            inputs=code.pop("inputs"),
+            parts=code,
             free_angles=free_angles,
             drop_idle=drop_idle,
             subsystem=chosen,

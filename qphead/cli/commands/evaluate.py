@@ -5,16 +5,26 @@ from typing import Annotated, Literal
 
 import typer
 
-from qphead.cli.options import DETECTORS, DeviceOption, MovedExtractor, Precision
+from qphead.cli.options import (
+    DETECTORS,
+    DataArgument,
+    DeviceOption,
+    MovedExtractor,
+    Precision,
+    RunParts,
+    with_option_groups,
+)
 from qphead.cli.output import JsonFlag, out, print_json, print_table
 
 app = typer.Typer()
 
 
 @app.command()
+@with_option_groups
 def evaluate(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    data: DataArgument,
+    parts: RunParts,
     split: Literal["train", "val", "test"] = "test",
     protocol: Annotated[
         Literal["standard", "annotated-pairs"],
@@ -49,7 +59,13 @@ def evaluate(
     from sgg_backbone.nn import distributed
 
     model = experiments.load(
-        run, step=step, device=device, bonus=bonus, features=features, detector=detector
+        run,
+        step=step,
+        device=device,
+        bonus=bonus,
+        features=features,
+        detector=detector,
+        **vars(parts),
     )
     if detector and model.config.task != "sgdet":
         raise ValueError(f"--detector is for an SGDet run, but {run} is {model.config.task}.")

@@ -1,16 +1,14 @@
 """``qphead hardware``."""
 
 import dataclasses
-import functools
-import inspect
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from qphead.arguments import picture_file
+from qphead.cli.options import DataArgument, RunParts, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 if TYPE_CHECKING:
@@ -34,7 +32,7 @@ class _TrialOptions:
     """What ``plan`` and ``run`` both take, under the names that ``Trial`` has for them."""
 
     run: Run
-    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")]
+    data: DataArgument
     backend: Annotated[str, typer.Option(help="A simulated device (fake_fez) or IBM's (ibm_fez).")]
     pairs: Annotated[int, typer.Option(help="Annotated pairs to draw; all, if fewer.")] = 1000
     shots: Annotated[int, typer.Option(help="Samples of each circuit.")] = 1024
@@ -47,7 +45,7 @@ class _TrialOptions:
         bool, typer.Option(help="Measure readout errors, and undo them.")
     ] = True
     rescaling: Annotated[
-        bool, typer.Option(help="Learn from reference circuits what noise takes.")
+        bool, typer.Option(help="Measure the signal lost to noise, and rescale.")
     ] = True
     twirling: Annotated[
         bool, typer.Option(help="Have the Runtime twirl gates and measurements.")
@@ -56,29 +54,19 @@ class _TrialOptions:
         bool, typer.Option(help="Have the Runtime fill idle time with pulses.")
     ] = False
 
-    def trial(self, **more: Any) -> "Trial":
+    def trial(self, parts: RunParts, **more: Any) -> "Trial":
+        from qphead.experiments import load
         from qphead.experiments.hardware import Trial
 
-        return Trial(**vars(self), **more)
-
-
-def _with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of ``_TrialOptions`` in place of a command's first parameter."""
-    shared = inspect.signature(_TrialOptions).parameters
-    _, *own = inspect.signature(command).parameters.values()
-
-    @functools.wraps(command)
-    def expanded(**given: Any) -> None:
-        command(_TrialOptions(**{name: given.pop(name) for name in shared}), **given)
-
-    vars(expanded)["__signature__"] = inspect.Signature([*shared.values(), *own])
-    return expanded
+        options = vars(self) | more
+        return Trial(load(options.pop("run"), **vars(parts)), **options)
 
 
 @group.command()
-@_with_trial_options
+@with_option_groups
 def plan(
     options: _TrialOptions,
+    parts: RunParts,
     *,
     picture: Annotated[
         Path | None, typer.Option("--out", help="Draw the tiles here: .png, .svg or .pdf.")
@@ -87,7 +75,7 @@ def plan(
 ) -> None:
     """Show the gates, tiles, executions, jobs and QPU seconds of a run. Nothing is sent."""
     picture = picture and picture_file("--out", picture)
-    trial = options.trial()
+    trial = options.trial(parts)
     found, (branches, drawn, _) = trial.plan(), trial.features.shape
     if picture:
         found.draw(picture)
@@ -103,9 +91,10 @@ def plan(
 
 
 @group.command()
-@_with_trial_options
+@with_option_groups
 def run(
     options: _TrialOptions,
+    parts: RunParts,
     *,
     folder: Annotated[Path, typer.Option("--out", help="The job folder.")],
     yes: Yes = False,
@@ -116,7 +105,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Classify annotated pairs on a device. Run again, it sends only what never arrived."""
-    trial = options.trial(max_qpu_seconds=max_qpu_seconds)
+    trial = options.trial(parts, max_qpu_seconds=max_qpu_seconds)
     trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes, folder, trial))
     again = shlex.join(["qphead", "hardware", "collect", str(folder)])
     err.print(f"Submitted. It is safe to stop here, and finish with:\n  {again}", soft_wrap=True)
@@ -128,7 +117,7 @@ def run(
 
 @group.command()
 def status(folder: Folder, as_json: JsonFlag = False) -> None:
-    """Show where each job of a folder stands."""
+    """Show the state of each job of a folder."""
     from qphead import backends
 
     jobs = backends.status(folder)
@@ -169,8 +158,10 @@ def collect(
 
 
 @group.command()
+@with_option_groups
 def export(
     run: Run,
+    parts: RunParts,
     folder: Annotated[Path, typer.Option("--out", help="The folder to write to.")],
     as_json: JsonFlag = False,
 ) -> None:
@@ -178,7 +169,7 @@ def export(
     from qphead import backends, experiments
     from qphead.experiments.inputs.pairs import quantum_head
 
-    head = quantum_head(experiments.load(run).head)
+    head = quantum_head(experiments.load(run, **vars(parts)).head)
     files = list(map(str, backends.export(head.layer, folder)))
     if as_json:
         print_json({"files": files})

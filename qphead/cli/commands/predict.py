@@ -5,22 +5,30 @@ from typing import Annotated, Any
 
 import typer
 
-from qphead.cli.options import DeviceOption, MovedExtractor
+from qphead.cli.options import (
+    DeviceOption,
+    MovedExtractor,
+    RunParts,
+    with_option_groups,
+)
 from qphead.cli.output import JsonFlag, err, out, print_json
+from sgg_backbone.io.errors import printable
 
 app = typer.Typer()
 
 
 @app.command()
+@with_option_groups
 def predict(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    inputs: Annotated[
+    images: Annotated[
         list[Path],
         typer.Argument(
             metavar="IMAGE...",
             help="Photos, JSON files of boxes with labels, or folders of either.",
         ),
     ],
+    parts: RunParts,
     folder: Annotated[
         Path | None,
         typer.Option("--out", help="Write NAME.json, NAME.png and NAME.graphml into this folder."),
@@ -44,10 +52,12 @@ def predict(
 
     if detector and detector.lower().endswith(".json"):
         raise ValueError(f"Give your own boxes as --boxes {detector}.")
-    model = experiments.load(run, device=device, features=features, detector=detector)
+    model = experiments.load(
+        run, device=device, features=features, detector=detector, **vars(parts)
+    )
     graphs = []
     for graph in experiments.predict_files(
-        model, inputs, folder, boxes=boxes, top_k=top, min_score=min_score
+        model, images, folder, boxes=boxes, top_k=top, min_score=min_score
     ):
         if as_json:
             graphs.append(graph)
@@ -63,8 +73,6 @@ def predict(
 
 
 def _heading(graph: dict[str, Any]) -> str:
-    from sgg_backbone.io.errors import printable
-
     source = printable(graph["source"])
     return f"{source}: objects {len(graph['objects'])}, relations {len(graph['relations'])}"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from qphead.cli.options import parse_assignments
+from qphead.cli.options import DataArgument, Parts, parse_assignments, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 app = typer.Typer()
@@ -17,12 +17,14 @@ def _option(panel: str, *names: str, **options: Any) -> Any:
 
 
 @app.command()
+@with_option_groups
 def study(
     name: Annotated[str, typer.Argument(help="qpredsgg, tcar, controls, or a TOML file.")],
-    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    data: DataArgument,
     folder: Annotated[
         Path, typer.Option("--out", help="The study's folder. Give it again to resume.")
     ],
+    parts: Parts,
     seeds: Annotated[
         str | None, _option("Changes", help="Such as 0,1,2, in place of the study's.")
     ] = None,
@@ -59,7 +61,7 @@ def study(
         folder,
         seeds=None if seeds is None else _numbers(seeds),
         only=only or (),
-        overrides=parse_assignments(assignments),
+        overrides=parts.settings() | parse_assignments(assignments),
         paper=paper,
         split=split,
         triplets=triplets,

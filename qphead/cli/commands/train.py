@@ -7,7 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from qphead.cli.options import DETECTORS, EXTRACTORS, DeviceOption, Precision, parse_assignments
+from qphead.cli.options import (
+    DETECTORS,
+    EXTRACTORS,
+    DataArgument,
+    DeviceOption,
+    Parts,
+    Precision,
+    parse_assignments,
+    with_option_groups,
+)
 from qphead.cli.output import JsonFlag, err, out, print_json
 from qphead.cli.progress import describe, training_progress
 
@@ -24,20 +33,12 @@ def _absolute(path: Path | None) -> str | None:
 
 
 @app.command()
+@with_option_groups
 def train(
-    data: Annotated[Path, typer.Argument(help="A data set: a file or a folder.")],
+    data: DataArgument,
     run: Annotated[Path, typer.Option("--out", help="The run folder to write.")],
-    model: Annotated[str | None, _setting(help="cfen (the default), tcar or frequency.")] = None,
-    head: Annotated[
-        str | None,
-        _setting(
-            help="quantum (the default), mlp, linear, frozen, unentangled, bottleneck or twin."
-        ),
-    ] = None,
-    preset: Annotated[
-        str | None,
-        _setting(help="A row of QPredSGG's Table II: C1, C2, Q1, Q2, Q3, Q4a, Q4b, Q4c."),
-    ] = None,
+    parts: Parts,
+    preset: Annotated[str | None, _setting(help="Such as Q3; `qphead parts` lists them.")] = None,
     paper: Annotated[
         bool, _setting("--paper", help="Use the paper's widths and optimiser; meant for a GPU.")
     ] = False,
@@ -62,7 +63,9 @@ def train(
     ] = None,
     calibrate: Annotated[
         bool | None,
-        _setting("--calibrate/--no-calibrate", help="Favour unseen triplets; on for tcar."),
+        _setting(
+            "--calibrate/--no-calibrate", help="Favour unseen triplets; the model sets the default."
+        ),
     ] = None,
     glove: Annotated[
         Path | None, _setting(help="A GloVe text file, to judge which triplets are plausible.")
@@ -95,8 +98,6 @@ def train(
     from sgg_backbone.nn import distributed
 
     options = {
-        "model": model,
-        "head": head,
         "task": task,
         "features": features,
         "detector": detector,
@@ -114,7 +115,7 @@ def train(
         "training.learning_rate": learning_rate,
     }
     overrides = {key: value for key, value in options.items() if value is not None}
-    overrides |= parse_assignments(assignments)
+    overrides |= parts.settings() | parse_assignments(assignments)
     folder = experiments.RunFolder(run)
     base = folder.config() if resume and folder.started else None
     if resume and not base and not distributed.launched():
@@ -123,6 +124,10 @@ def train(
         lineage = {"start_from": None, "frozen_backbone": None}
         base = experiments.RunFolder(source).config().model_copy(update=lineage)
     settings = experiments.configure(overrides, preset=preset, paper=paper, file=config, base=base)
+    settings.require_code(run if resume and folder.started else source)
+    code = [
+        word for part, own in settings.own_code().items() for word in (f"--{part}", own.reference)
+    ]
 
     if not resume:
         folder.require_free()
@@ -141,7 +146,7 @@ def train(
     except (KeyboardInterrupt, OSError) as error:
         unfinished = folder.started and not isinstance(error, BlockingIOError | FileExistsError)
         if unfinished and not distributed.launched():
-            again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume"])
+            again = shlex.join(["qphead", "train", str(data), "--out", str(run), "--resume", *code])
             err.print(f"Stopped. To go on from the last validation:\n  {again}", soft_wrap=True)
         if unfinished and isinstance(error, KeyboardInterrupt):
             raise typer.Exit(130) from None  # The general advice would leave out --resume.
@@ -158,7 +163,7 @@ def train(
     else:
         tested = "test" in dataset.splits and len(dataset.split("test").relations) > 0
         split, choice = ("test", []) if tested else ("validation", ["--split", "val"])
-        score = shlex.join(["qphead", "evaluate", str(run), str(data), *choice])
+        score = shlex.join(["qphead", "evaluate", str(run), str(data), *choice, *code])
         protocol = "standard protocol" + " with relational NMS" * settings.relational_nms
         zero_shot = f"  zR@100 {best.metrics['zR@100']:.3f}" if "zR@100" in best.metrics else ""
         out.print(f"Selected, by the {protocol}: {describe(best)}{zero_shot}", soft_wrap=True)

@@ -17,6 +17,7 @@ from torch.nn import functional
 from qphead.experiments.config.section import Section
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.data.statistics import TrainingStatistics
+from sgg_backbone.features.words import TextEncoder, glove_vectors
 from sgg_backbone.io.cache import cache_folder
 from sgg_backbone.io.files import atomic_write
 from sgg_backbone.triplets.calibration import TripletCalibration
@@ -28,7 +29,6 @@ from sgg_backbone.triplets.plausibility import (
 )
 from sgg_backbone.triplets.table import TripletTable
 from sgg_backbone.triplets.transfer import KnowledgeTransfer, caption_similarities
-from sgg_backbone.triplets.words import TextEncoder, glove_vectors
 
 # Part of every cache key. Raise it when a stage's result changes.
 _STAGE_VERSION = 1
@@ -74,7 +74,7 @@ class CalibrationConfig(Section):
     def build(
         self, statistics: TrainingStatistics, plausible: Tensor | None
     ) -> TripletCalibration | None:
-        """Return all that inference needs, or None if calibration is off."""
+        """Return the calibration without its knowledge-transfer loss, or None if it is off."""
         if not self.enabled:
             return None
         sizes = (statistics.num_classes + 1, statistics.num_predicates)
@@ -105,7 +105,7 @@ class CalibrationConfig(Section):
             scorer = fit_scorer(counts, *words, method=self.plausibility)
             return torch.as_tensor(plausible_mask(scorer, *sizes, self.reduction))
 
-        # Learned vectors follow from the counts, and their last bits from the number of threads.
+        # Learned vectors are left out of the key: their rounding depends on the thread count.
         given = [w.round(decimals=2) for w in words] if self.glove or self.text_encoder else []
         return _cached([self.plausibility, self.reduction, sizes], [counts, *given], fit)
 
@@ -121,7 +121,7 @@ class CalibrationConfig(Section):
             notify(f"Embedding the triplets' captions with {self.text_encoder}, for the cache.")
             return caption_similarities(table, vocabulary, encoder)
 
-        # What it makes of the names tells one encoder from another, wherever it lies.
+        # The names' embeddings identify the encoder, whatever its path.
         names = [*vocabulary.classes, *vocabulary.predicates]
         arrays = [encoder(names).round(decimals=2), table.keys]
         arrays += [] if table.plausible is None else [table.plausible]

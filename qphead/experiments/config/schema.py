@@ -1,4 +1,4 @@
-"""Settings as people write them: nested or dotted, in any letter case, and from several sources."""
+"""Reading, merging and checking settings: nested or with dotted keys, in any letter case."""
 
 import difflib
 import tomllib
@@ -10,9 +10,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from qphead.experiments.config.own_parts import with_own_parts
+from qphead.experiments.config.registry import HEADS, MODELS
+from qphead.experiments.config.section import Settings
 from sgg_backbone.io.files import open_text
 
-Settings = dict[str, Any]
+# The name of a head or a model that is the user's own class, and so may have any settings.
+_CUSTOM = "custom"
 
 
 def read_toml(path: Path) -> Settings:
@@ -39,7 +43,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def tidy(pairs: Iterable[tuple[str, Any]], aliases: Mapping[str, str] = {}) -> Settings:
-    """Return values under their keys' one spelling: "Batch-size " is "batch_size"."""
+    """Return the values under normalised keys: "Batch-size " becomes "batch_size"."""
     settings: Settings = {}
     for written, value in dict(pairs).items():
         key = ".".join(part.strip().lower().replace("-", "_") for part in str(written).split("."))
@@ -83,11 +87,11 @@ class Schema:
                     self._kinds[prefix + name][option] = keys
 
     def dotted(self, settings: Mapping[str, Any]) -> Settings:
-        """Return keys and choices in their one spelling. ``head`` is short for ``head.name``."""
+        """Return the user's settings, normalised, under dotted keys. ``head`` is ``head.name``."""
         given = tidy(flatten(settings), self._short)
-        return {key: self._spelt(key, value) for key, value in given.items()}
+        return with_own_parts({key: self._normalised(key, value) for key, value in given.items()})
 
-    def _spelt(self, key: str, value: Any) -> Any:
+    def _normalised(self, key: str, value: Any) -> Any:
         options = self.options.get(key, [])
         if isinstance(value, bool) and options and bool not in options:
             return str(value).lower()  # As text it is refused, where a number would take it for 1.
@@ -97,30 +101,40 @@ class Schema:
         choices |= {each.casefold(): each for each in options if isinstance(each, str)}
         return choices.get(value.strip().casefold(), value.strip())
 
-    def combine(self, *sources: Mapping[str, Any]) -> Settings:
-        """Return the `dotted` settings of sources, of which each wins over the ones before it.
+    def combine(self, *sources: Mapping[str, Any], base: Mapping[str, Any] = {}) -> Settings:
+        """Merge sources into `dotted` settings. Each wins over those before it, and over ``base``.
 
-        Another head keeps the earlier settings that it also has, so that a control has the widths
-        of the circuit that it replaces. Another model keeps none. A length in steps replaces an
-        earlier one in epochs.
+        A change of head keeps the settings that both heads have, so that a control has the widths
+        of the circuit that it replaces. A change of model, or from or to a user's own class, keeps
+        none. A length in steps replaces an earlier one in epochs.
+
+        ``base`` may come from a run folder, so no file that it names is opened.
         """
-        merged: Settings = {}
+        merged = dict(flatten(base))
         for source in map(self.dotted, sources):
-            head, model = source.get("head.name"), source.get("model.name")
-            if isinstance(head, str) and head != merged.get("head.name"):
-                heads = self._kinds["head.name"]
-                foreign = set().union(*heads.values()) - heads.get(head, set())
-                merged = {key: value for key, value in merged.items() if key not in foreign}
-            if model is not None and model != merged.get("model.name", model):
-                merged = {key: v for key, v in merged.items() if not key.startswith("model.")}
+            for part in ("model", "head"):
+                dropped = self._dropped(part, merged, source)
+                merged = {key: value for key, value in merged.items() if key not in dropped}
             if source.get("training.steps") is not None:
                 merged["training.epochs"] = None
             merged |= source
         return merged
 
+    def _dropped(self, part: str, earlier: Settings, later: Settings) -> set[str]:
+        """Return the earlier keys that no longer apply, if ``later`` changes the model or head."""
+        old, new = (each.get(f"{part}.name") for each in (earlier, later))
+        classes = {getattr(each.get(f"{part}.code"), "name", None) for each in (earlier, later)}
+        if not isinstance(new, str) or (new == old and len(classes) == 1):
+            return set()
+        if part == "head" and _CUSTOM not in (old, new):
+            heads = self._kinds["head.name"]
+            return set().union(*heads.values()) - heads.get(new, set())
+        return {key for key in earlier if old is not None and key.startswith(f"{part}.")}
+
     def validate(self, settings: Settings) -> Any:
         """Return the configuration with these `dotted` settings, or name each bad key."""
-        if unknown := [key for key in settings if key not in self.options]:
+        listed = (k for k in settings if settings.get(f"{k.rpartition('.')[0]}.name") != _CUSTOM)
+        if unknown := [key for key in listed if key not in self.options]:
             raise ValueError(" ".join(self._unknown(key, settings[key]) for key in unknown[:10]))
         nested: Settings = {}
         for key, value in settings.items():
@@ -142,9 +156,13 @@ class Schema:
         # Pydantic puts the member of a union that it tried second in the path.
         member = path.pop(1) if len(path) > 1 and path[0] in (*self._short, *self.options) else ""
         if problem["type"] == "union_tag_invalid":
-            text = "is {tag!r}, but must be one of {expected_tags}.".format(**problem["ctx"])
+            names = ", ".join(map(repr, HEADS if path[0] == "head" else MODELS))
+            own = "FILE.qpy, FILE.qasm or FILE.py:CLASS" if path[0] == "head" else "FILE.py:CLASS"
+            text = f"is {problem['ctx']['tag']!r}, but must be one of {names}, or your own {own}."
         elif problem["type"] == "value_error":
             text = str(problem["ctx"]["error"])
+            if path[0] in self._short and len(path) == 1:  # A whole sentence on the user's part.
+                return f"{path[0]}:", text
         elif problem["type"] == "extra_forbidden":
             text = f"is not a setting of the {member} {path[0]}."
         else:

@@ -1,6 +1,11 @@
-"""What all parts of a configuration have in common."""
+"""The base class of all settings."""
+
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+Settings = dict[str, Any]
+Goal = Literal["mR", "zR"]
 
 
 class Section(BaseModel):

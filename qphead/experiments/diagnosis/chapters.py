@@ -1,4 +1,4 @@
-"""What the HTML report says and shows."""
+"""The text and the figures of a diagnosis's HTML page."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -16,7 +16,7 @@ from qphead.diagnostics.states import FIGURES
 from qphead.diagnostics.sweeps import Sweep
 from qphead.diagnostics.trained import LayerDiagnosis
 from qphead.experiments.diagnosis.checkpoints import Trajectory
-from qphead.experiments.diagnosis.report import METRICS, Finding, Report
+from qphead.experiments.diagnosis.findings import METRICS, Finding, Findings
 from qphead.experiments.page import Block, Chapter, Listing, Picture
 
 _MAX_DRAWN_GATES = 400
@@ -43,7 +43,7 @@ _TRAINED = (
 )
 
 
-def chapters(report: Report) -> list[Chapter]:
+def chapters(report: Findings) -> list[Chapter]:
     """Return the comparisons, and then each circuit by itself."""
     comparison: list[Block] = [_RANDOM, *report.ansatz_tables()]
     for name, sweep in report.sweeps.items():

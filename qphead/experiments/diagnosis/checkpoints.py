@@ -39,7 +39,7 @@ class Trajectory:
     missing_steps: tuple[int, ...]
 
 
-def follow(
+def diagnose_checkpoints(
     folder: RunFolder,
     best: TrainedModel,
     scenes: Scenes,
@@ -53,7 +53,7 @@ def follow(
 ) -> Trajectory:
     """Diagnose each checkpoint on what its backbone gives the head for the same annotated pairs.
 
-    Of a backbone with several branches, the first is taken: for CFEN, the real scene.
+    Of a backbone with several branches, the first is taken.
     """
     pairs, _ = draw_pairs(scenes, 2 * num_samples, seed, least=MIN_ROWS)
 
@@ -71,7 +71,7 @@ def follow(
         if record.step == best.step:
             layer = selected
         elif folder.checkpoint_file(record.step).exists():
-            layer = diagnosed(load(folder.path, step=record.step))
+            layer = diagnosed(load(folder.path, step=record.step, **best.config.own_code()))
         else:
             missing.append(record.step)
             continue

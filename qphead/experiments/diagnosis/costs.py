@@ -24,12 +24,12 @@ BATCH_SIZE = 128
 
 @dataclass(frozen=True)
 class Cost(Result):
-    """The costs of one subject. A file has no encoding, head or model, so those are ``None``.
+    """The costs of one subject. What a circuit file lacks is ``None``.
 
     Attributes:
         circuit: The gates of one head: the encoding and the ansatz.
         device: That circuit, or a file's, compiled for a device if one was named.
-        forward: All heads on the exact backend; for a file, a batch of parameter vectors.
+        forward: All heads on the exact backend; for a file without inputs, a batch of parameters.
     """
 
     title = "Cost"

@@ -1,7 +1,7 @@
-"""From paths and preset names to a report."""
+"""Diagnosing run folders, circuit files and presets."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ from qphead.diagnostics.measures.fidelity import bin_count
 from qphead.diagnostics.random_states import sample_count, simulable
 from qphead.diagnostics.results import printable
 from qphead.diagnostics.sweeps import Sweep, SweepPoint
-from qphead.experiments.diagnosis.checkpoints import Trajectory, follow
+from qphead.experiments.diagnosis.checkpoints import Trajectory, diagnose_checkpoints
 from qphead.experiments.diagnosis.costs import Cost, cost_of
-from qphead.experiments.diagnosis.report import Finding, Report
+from qphead.experiments.diagnosis.findings import Finding
+from qphead.experiments.diagnosis.report import Report
 from qphead.experiments.diagnosis.subjects import (
     Subject,
     from_file,
     from_preset,
     from_run,
-    told_apart,
+    with_unique_names,
 )
 from qphead.experiments.evaluation import split_for
 from qphead.experiments.inputs.splits import as_dataset
@@ -42,6 +43,8 @@ def diagnose(
     data: Dataset | str | Path | None = None,
     split: str = "val",
     backend: str | BackendV2 | None = None,
+    inputs: str | None = None,
+    parts: Mapping[str, Any] = {},
     free_angles: bool = False,
     drop_idle: bool = False,
     subsystem: Iterable[int] | None = None,
@@ -60,13 +63,16 @@ def diagnose(
         data: A data set or its path, on which the runs' trained heads are diagnosed too.
         split: The part of the data to use.
         backend: A simulated device, such as "fake_fez", to count compiled gates on.
+        inputs: The parameter vector of a circuit file that takes the features, or several names
+            with commas between them. These parameters do not count as weights.
+        parts: Your own code that the runs were trained with, as `load` takes it.
         free_angles: Make a parameter of each angle that a file gives as a number.
         drop_idle: Leave out a file's idle qubits.
         subsystem: The qubits whose entropy is taken. By default, the first half.
         num_samples: Pairs of states.
         num_bins: Bins of the fidelities' histogram.
-        seed: Fixes all that is drawn.
-        progress: Is told what is being worked on.
+        seed: Fixes the random samples.
+        progress: Called with the name of each stage.
     """
     settings = {
         "num_samples": sample_count(num_samples),
@@ -78,14 +84,30 @@ def diagnose(
         raise ValueError("--qubits and --layers resize a preset. Add one, such as --preset Q3.")
     if (sizes := max(len(num_qubits), 1) * max(len(num_layers), 1)) > MAX_SIZES:
         raise ValueError(f"A sweep may have {MAX_SIZES} sizes, but this one has {sizes:,}.")
-    subjects = [each for path in paths for each in _from_path(Path(path), free_angles, drop_idle)]
+    subjects = []
+    for path in (Path(each).expanduser() for each in paths):
+        if not path.exists():
+            raise FileNotFoundError(
+                f"{printable(str(path))} does not exist. Give a run folder or a circuit file, "
+                "or name a preset with --preset."
+            )
+        subjects += (
+            [from_run(path, parts)]
+            if path.is_dir()
+            else from_file(path, free_angles, drop_idle, inputs)
+        )
     for name in dict.fromkeys([presets] if isinstance(presets, str) else presets):
         subjects += from_preset(name, num_qubits, num_layers)
     if not subjects:
         raise ValueError("Give a run folder, a circuit file, or a preset such as --preset Q3.")
     if data is not None and not any(subject.model for subject in subjects):
         raise ValueError("--data is for the trained head of a run, but no run folder was given.")
-    subjects = told_apart(subjects)
+    if inputs and not any(subject.kind == "file" for subject in subjects):
+        raise ValueError("--inputs is for a circuit file, but none was given. A run knows its own.")
+    used = {part for each in subjects if each.model for part in each.model.config.own_code()}
+    if unused := [part for part, given in parts.items() if given and part not in used]:
+        raise ValueError(f"No given run was trained with your own {unused[0]}. Leave it out.")
+    subjects = with_unique_names(subjects)
     for subject in subjects:
         checked_subsystem(options["subsystem"], simulable(subject.ansatz).num_qubits)
     device = None if backend is None else simulated_device(backend)
@@ -104,7 +126,7 @@ def diagnose(
         tell("cost")
         cost, trained = cost_of(subject, device, seed), None
         if subject.model and scenes is not None:
-            trained = follow(
+            trained = diagnose_checkpoints(
                 RunFolder(subject.source), subject.model, scenes, split, tell, **options
             )
         tell("the ansatz over random parameters")
@@ -114,16 +136,6 @@ def diagnose(
         findings.append(Finding(subject.name, subject.kind, subject.source, *measured))
     circuits = tuple(subject.ansatz for subject in subjects)
     return Report(settings, tuple(findings), _sweeps(subjects, findings), circuits)
-
-
-def _from_path(path: Path, free_angles: bool, drop_idle: bool) -> list[Subject]:
-    path = path.expanduser()
-    if not path.exists():
-        raise FileNotFoundError(
-            f"{printable(str(path))} does not exist. Give a run folder or a circuit file, "
-            "or name a preset with --preset."
-        )
-    return [from_run(path)] if path.is_dir() else from_file(path, free_angles, drop_idle)
 
 
 def _sweeps(subjects: Sequence[Subject], findings: Sequence[Finding]) -> dict[str, Sweep]:

@@ -1,10 +1,11 @@
 """What can be diagnosed: a preset, a run folder, or the circuits in a file."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +20,14 @@ from qphead.diagnostics.standard_gates import (
     with_free_angles,
     without_idle_qubits,
 )
+from qphead.experiments.config.own.circuit import input_parameters
 from qphead.experiments.config.run import configure
 from qphead.experiments.inputs.pairs import quantum_head
 from qphead.experiments.runs.model import TrainedModel, build_backbone, load
+from qphead.experiments.runs.run_folder import RunFolder
 from qphead.layer import QuantumLayer
 from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.nn.seeds import seeded
 
 _MAX_AMPLITUDE_QUBITS = 16
 # A preset's parameters are counted as QPredSGG counts them: for VG150, with 1024 features a box.
@@ -45,7 +48,7 @@ class Subject:
         kind: "preset", "run" or "file".
         source: The preset's name, or the path.
         ansatz: What is sampled over random parameters.
-        layer: The heads that the ansatz is part of; a file has none.
+        layer: The heads that the ansatz is part of; a file has one only if its inputs are named.
         num_layers: The depth of a preset's ansatz.
     """
 
@@ -85,15 +88,16 @@ def from_preset(name: str, num_qubits: Sequence[int], num_layers: Sequence[int])
     return subjects
 
 
-def from_run(path: Path) -> Subject:
+def from_run(path: Path, parts: Mapping[str, Any]) -> Subject:
     """Return a run's head, with the weights that were best on validation."""
-    model = load(path)
+    needed = RunFolder(path).config().own_code()
+    model = load(path, **{part: given for part, given in parts.items() if part in needed})
     layer = quantum_head(model.head, f"The run {path}").layer.with_backend("exact")
     counts = parameter_counts(model.head), parameter_counts(model.backbone)
     return Subject(path.resolve().name, "run", str(path), layer.ansatz, layer, None, *counts, model)
 
 
-def from_file(path: Path, free_angles: bool, drop_idle: bool) -> list[Subject]:
+def from_file(path: Path, free_angles: bool, drop_idle: bool, inputs: str | None) -> list[Subject]:
     """Return a file's circuits, or refuse the first that cannot be simulated."""
     circuits, subjects = read_circuits(path), []
     for number, circuit in enumerate(circuits, start=1):
@@ -102,14 +106,18 @@ def from_file(path: Path, free_angles: bool, drop_idle: bool) -> list[Subject]:
             ansatz = simulable(without_idle_qubits(circuit) if drop_idle else circuit)
             ansatz = with_free_angles(ansatz) if free_angles else ansatz
             in_standard_gates(ansatz)  # Refuses a gate that has no definition.
+            layer = None
+            if inputs:
+                layer = QuantumLayer.from_circuit(ansatz, input_parameters(ansatz, inputs), seed=0)
+                ansatz = layer.ansatz
         except (ValueError, MemoryError) as error:
             kind = ValueError if isinstance(error, ValueError) else MemoryError
             raise kind(printable(f"{path}{suffix}: {error}")) from None
-        subjects.append(Subject(path.name + suffix, "file", str(path), ansatz))
+        subjects.append(Subject(path.name + suffix, "file", str(path), ansatz, layer))
     return subjects
 
 
-def told_apart(subjects: Sequence[Subject]) -> list[Subject]:
+def with_unique_names(subjects: Sequence[Subject]) -> list[Subject]:
     """Return the subjects with their paths as names wherever two have the same name."""
     names = [subject.name for subject in subjects]
     return [

@@ -1,4 +1,4 @@
-"""A run from start to finish: train, validate, save, and go on after an interruption."""
+"""The training loop of a run, with validation, checkpoints and resuming."""
 
 import logging
 import time
@@ -8,35 +8,34 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from qphead.experiments.config.calibration import Notify
 from qphead.experiments.config.run import Config
-from qphead.experiments.config.schema import flatten
 from qphead.experiments.devices import choose_device
-from qphead.experiments.fit.initial_model import first_model, head_only, seen_images, source_runs
-from qphead.experiments.inputs.splits import (
-    completed,
-    prepare_training,
-    require_same_features,
-    training_data,
+from qphead.experiments.fit.data import TrainingData, prepare_training
+from qphead.experiments.fit.initial_model import initial_model
+from qphead.experiments.inputs.fingerprints import (
+    fingerprint,
+    input_fingerprints,
+    require_same_on_all_processes,
 )
+from qphead.experiments.inputs.splits import training_dataset, with_data_defaults
 from qphead.experiments.runs.curves import draw_curves
-from qphead.experiments.runs.fingerprints import fingerprint, input_fingerprints, same_everywhere
 from qphead.experiments.runs.history import History, Validation, contenders
 from qphead.experiments.runs.run_folder import RunFolder
 from qphead.experiments.runs.storage import read_tensors, write_tensors
-from sgg_backbone.data import Dataset, Scenes
-from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.inference.evaluate import measure_together
-from sgg_backbone.inference.scores import measure
+from qphead.experiments.scorer import Scorer
+from sgg_backbone.data import Dataset
+from sgg_backbone.inference.evaluation import measure_together
 from sgg_backbone.io.files import atomic_write
 from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.nn import distributed
 from sgg_backbone.nn.distributed import on_first
-from sgg_backbone.training.trainer import Trainer, seeded
+from sgg_backbone.nn.seeds import seeded
+from sgg_backbone.training.head_only import HeadOnly, PairFeatures
+from sgg_backbone.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -69,8 +68,8 @@ def train(
         resume: If ``out`` holds a run, go on from its last validation. On a CPU, with the same
             number of threads, the result is bit for bit that of an unbroken run.
         device: "cpu", "cuda", "cuda:N" or "auto".
-        observer: Told of the progress.
-        notify: Told, in a sentence, of each stage that comes before the first step.
+        observer: Called after each step and each validation.
+        notify: Called with a sentence on each stage that comes before the first step.
     """
     if not isinstance(config, Config | None):
         raise TypeError(
@@ -81,79 +80,70 @@ def train(
     distributed.join(device)
     if distributed.rank():
         observer, notify = (lambda step, history: None), (lambda text: None)
-    with ExitStack() as cleanup:
-        return _train(data, RunFolder(out), config, resume, device, observer, notify, cleanup)
-
-
-def _train(
-    data: Dataset | str | Path,
-    folder: RunFolder,
-    given: Config | None,
-    resume: bool,
-    device: torch.device,
-    observer: Observer,
-    notify: Notify,
-    cleanup: ExitStack,
-) -> History:
-    """Only the first process touches the folder, so the others need not be able to see it."""
-    began, cpu_began = time.perf_counter(), time.process_time()
+    folder = RunFolder(out)
+    # Under torchrun only the first process touches the folder, so the others need not see it.
     if not resume:
         on_first(folder.require_free)
+    began = time.perf_counter(), time.process_time()
 
-    # All that can refuse the input comes before the folder is made.
-    dataset = training_data(data)
-    identity = fingerprint(dataset)
-    config = on_first(lambda: completed(given or _stored_config(folder), dataset))
-    inputs = input_fingerprints(dataset, config)
-    same_everywhere((identity, inputs), dataset.source)
-    same_run = partial(_require_same_run, folder, config, identity, inputs, dataset.source)
+    # Every check of the input comes before the folder is made.
+    dataset = training_dataset(data)
+    config = on_first(lambda: config or (folder.config() if folder.started else Config()))
+    config = with_data_defaults(config, dataset)
+    config.require_code("This run")
+    hashes = fingerprint(dataset), input_fingerprints(dataset, config)
+    require_same_on_all_processes(hashes, dataset.source)
+    same_run = partial(_require_same_run, folder, config, *hashes, dataset.source)
     on_first(lambda: same_run() if folder.started else None)
-    sources = source_runs(config, folder.path)
-    seen = seen_images(config, sources, dataset)
-    scenes, statistics, labeller, val, val_seen = prepare_training(config, dataset, seen, device)
-    if left_out := np.count_nonzero(dataset.split("val").relation_counts) - len(val):
-        notify(f"Validation leaves out {left_out:,} images that the model is trained on.")
-    for source in sources:
-        statistics = statistics.after(RunFolder(source).statistics())
-    plausible = on_first(
-        lambda: (
-            folder.plausible()
-            if folder.started and folder.plausible_file.exists()
-            else config.calibration.find_plausible(statistics, dataset.vocabulary, notify)
-        )
-    )
-    model = first_model(config, folder.path, statistics, dataset.vocabulary, plausible, notify)
-    model.to(device)
+    prepared = prepare_training(dataset, config, folder, device, notify)
+    model = initial_model(config, folder.path, prepared, notify).to(device)
     frozen = config.frozen_backbone is not None
     trainer = Trainer(
-        head_only(model, scenes, config, f"{identity} {inputs}") if frozen else model,
-        scenes,
+        HeadOnly(model, PairFeatures(model, prepared.train)) if frozen else model,
+        prepared.train,
         config.training,
-        num_predicates=statistics.num_predicates,
+        num_predicates=prepared.statistics.num_predicates,
         seed=config.seed,
         device=device,
     )
 
-    def claim() -> tuple[History | None, dict[str, Tensor]]:
-        cleanup.enter_context(folder.writing())
+    def open_folder(lock: ExitStack) -> tuple[History | None, dict[str, Tensor]]:
+        lock.enter_context(folder.writing())
         if resume and folder.started:
             same_run()
             if progress := _progress(folder):
-                require_same_features(folder.path, folder.statistics(), statistics)
+                prepared.require_same_features(folder)
                 return progress
         else:
             folder.require_free()
-            folder.write_run(config, identity, inputs)
-        folder.write_data(dataset.vocabulary, statistics, seen)
-        if labeller is not None:
-            folder.write_labeller(labeller)
-        if plausible is not None:
-            folder.write_plausible(plausible)
+            folder.write_run(config, *hashes)
+        folder.write_data(prepared.vocabulary, prepared.statistics, prepared.seen)
+        if prepared.labeller is not None:
+            folder.write_labeller(prepared.labeller)
+        if prepared.plausible is not None:
+            folder.write_plausible(prepared.plausible)
         return None, {}
 
-    stored, state = on_first(claim)
+    with ExitStack() as lock:
+        progress = on_first(partial(open_folder, lock))
+        return _fit(model, trainer, prepared, config, folder, *progress, began, observer)
+
+
+def _fit(
+    model: Backbone,
+    trainer: Trainer,
+    data: TrainingData,
+    config: Config,
+    folder: RunFolder,
+    stored: History | None,
+    state: dict[str, Tensor],
+    clocks: tuple[float, float],
+    observer: Observer,
+) -> History:
+    """Train from the ``stored`` history and trainer ``state``, and save at each validation."""
+    began, cpu_began = clocks
     history = stored or History(
-        total_steps=trainer.total_steps, validation_images=len(val), select_by=config.select_by
+        total_steps=trainer.total_steps, validation_images=len(data.val), select_by=config.select_by
     )
     trainer.total_steps = history.total_steps  # A run keeps the length that it began with.
     if state:
@@ -168,7 +158,7 @@ def _train(
                 losses.append(loss)
                 observer(trainer.step, history)
             with seeded(config.seed):
-                balance, metrics = _validate(model, val_seen, val, statistics, config)
+                balance, metrics = _validate(model, data, config)
         except DivergedError as error:
             kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
             raise DivergedError(
@@ -192,28 +182,24 @@ def _train(
     return history
 
 
-def _stored_config(folder: RunFolder) -> Config:
-    return folder.config() if folder.started else Config()
-
-
 def _validate(
-    model: Backbone, seen: Scenes, scenes: Scenes, statistics: TrainingStatistics, config: Config
+    model: Backbone, data: TrainingData, config: Config
 ) -> tuple[float, dict[str, float]]:
-    """Return a balance and its metrics: the usual one, unless another is clearly better."""
+    """Return a balance and its metrics: `USUAL_BALANCE`, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
-    score = partial(measure, statistics=statistics, balances=balances, nms=config.relational_nms)
-    evaluators = measure_together(model, seen, scenes, score)
+    scorer = Scorer(data.statistics, balances, nms=config.relational_nms)
+    evaluators = measure_together(model, data.val_inputs, data.val, scorer.add_all)
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
-    best = contenders(results.items(), len(scenes), config.select_by)
+    best = contenders(results.items(), len(data.val), config.select_by)
     balance = min(best, key=lambda b: abs(b - USUAL_BALANCE))
     return balance, {key: value for key, value in results[balance].items() if key != "protocol"}
 
 
 def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History) -> None:
-    """Write a validation's files.
+    """Write a validation's checkpoint, history and curves.
 
     The last file written decides where a resumed run starts: the resume file, or at the end the
-    history. A run killed before that repeats the stretch, and writes the same files again.
+    history. A run killed before that repeats those steps, and writes the same files again.
     """
     latest = history.validations[-1]
     weights, notes = model.state_dict(), {"step": latest.step, "balance": latest.balance}
@@ -231,12 +217,8 @@ def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History
 def _require_same_run(
     folder: RunFolder, config: Config, identity: str, inputs: dict[str, str], source: str
 ) -> None:
-    stored, given = (dict(flatten(c.model_dump())) for c in (folder.config(), config))
-    changes = [
-        f"{key} is {value!r}, not {given[key]!r}"
-        for key, value in stored.items()
-        if given.get(key, value) != value
-    ]
+    differences = folder.config().differences(config).items()
+    changes = [f"{key} is {stored!r}, not {given!r}" for key, (stored, given) in differences]
     if changes:
         raise ValueError(
             f"A run must resume with its own settings, but in {folder.path} {'; '.join(changes)}. "

@@ -1,4 +1,4 @@
-"""QPredSGG's Tables VI and VII, from a job folder alone."""
+"""Accuracy and error figures of a device run (QPredSGG's Tables VI, VII), from its folder."""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _LABELS = ("split", "predicates", "quantum_parameters")
 
 @dataclass(frozen=True)
 class AnswerKey:
-    """What scores a device's outputs without the run or the data.
+    """The annotations and exact results, stored so that scoring needs no run and no data.
 
     Attributes:
         pairs: Rows of image, subject box, object box.

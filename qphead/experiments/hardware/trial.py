@@ -1,4 +1,4 @@
-"""Annotated pairs of a data set, made ready for a run's quantum head on a device."""
+"""Running a trained quantum head on a device, for annotated pairs of a data set."""
 
 from pathlib import Path
 from typing import Any
@@ -58,13 +58,13 @@ class Trial:
             self.features = self._head.encode(self._model.head_inputs(self._scenes, self._pairs))
 
     def plan(self) -> backends.Plan:
-        """Return what the trial would take, and send nothing."""
+        """Return the trial's gates, jobs and QPU time, and send nothing."""
         return backends.plan(self.layer, self.features)
 
     def submit(
         self, out: str | Path, *, resubmit: bool = False, confirm: Confirm | None = None
     ) -> Path:
-        """Do as ``backends.submit``, and leave in the folder all that ``report`` needs."""
+        """Call ``backends.submit``, and store in the job folder all that ``report`` needs."""
         notes = self._answer_key().files()
         return backends.submit(
             self.layer, self.features, out=out, resubmit=resubmit, confirm=confirm, notes=notes

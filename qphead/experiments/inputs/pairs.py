@@ -9,7 +9,7 @@ from sgg_backbone.io.errors import DataError
 
 
 def quantum_head(head: nn.Module, owner: str = "The run") -> QPHead:
-    """Return ``head`` if it has circuits; ``owner`` is its name in the refusal."""
+    """Return ``head`` if it has circuits; ``owner`` names it in the error."""
     if not isinstance(head, QPHead):
         raise ValueError(
             f"{owner} has no quantum head, so there is no circuit: its head is "

@@ -1,22 +1,23 @@
-"""From whatever is given of one image to the labelled boxes that a backbone takes."""
+"""Turning a photo, boxes or labels of one image into a backbone's input."""
 
 import logging
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from qphead.experiments.config.run import Config
 from sgg_backbone.data import Scenes, Vocabulary
+from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.features.class_names import labels_named
-from sgg_backbone.features.matches import as_detected, best_detections
+from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.features.observation import Observation, observe
+from sgg_backbone.features.vision import OnePhoto, Vision
 from sgg_backbone.graphs import SceneGraph
 from sgg_backbone.io.arrays import as_floats, refuse
 from sgg_backbone.io.errors import DataError, printable
-from sgg_backbone.io.photos import Photo, read_photo
-
-if TYPE_CHECKING:
-    from qphead.experiments.runs.model import TrainedModel
+from sgg_backbone.io.photos import read_photo
 
 MIN_DETECTION_SCORE = 0.5
 PHOTO_SIDE = 1024
@@ -24,68 +25,86 @@ PHOTO_SIDE = 1024
 _log = logging.getLogger(__name__)
 
 
-def require_enough(
-    model: "TrainedModel", *, photo: bool, boxes: bool, labels: bool, features: bool = False
-) -> None:
-    """Refuse a combination of inputs that the run cannot work from, and say which it can."""
-    extractor = model.config.features
-    if not boxes and (labels or features or not photo):
-        raise ValueError("A photo, or boxes with labels, are needed; labels must come with boxes.")
-    if model.statistics.visual_features and not extractor and not features:
-        raise ValueError(
-            "This run was trained on visual features that came with its data, so it cannot read a "
-            "photo. Call model.predict(boxes=, labels=, features=), or train with --features."
-        )
-    if extractor and not photo and not features:
-        raise ValueError(
-            f"This run looks at photos, through {extractor}, so it needs the photo too. A PredCls "
-            "run that is trained without --features works from boxes and labels alone."
-        )
-    if boxes and not labels and model.labeller is None:
-        raise ValueError(
-            "This PredCls run cannot label given boxes. Give their labels too, give the photo "
-            "alone, or use a run trained with --task sgcls."
-        )
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageReader:
+    """The parts of a trained run that come before its backbone.
 
+    Attributes:
+        vision: The feature extractor and the detector, which load on first use.
+        labeller: For SGCls and SGDet, the network that classifies boxes.
+    """
 
-def given_scene(
-    model: "TrainedModel", image: Any, boxes: Any, labels: Any, scores: Any, features: Any
-) -> Scenes:
-    """Return given boxes, which follow the photo's raw pixels, described and labelled."""
-    graph = given_graph(boxes, labels, model.vocabulary)
-    # A labeller needs the photo's size, even where the features are given.
-    looks = image is not None and (model.config.features or model.labeller)
-    photo = read_photo(image, PHOTO_SIDE) if looks else None
-    scene = Scenes.from_graphs([graph], sizes=photo and [photo.size], features=features)
-    scene = replace(scene, label_scores=scores, has_boxes=model.statistics.has_boxes)
-    if photo and features is None:
-        check_inside(graph.boxes, photo.size)
-        scene = model.vision.describe_photo(photo, scene)
-    return scene if labels is not None or not model.labeller else model.labeller.label_given(scene)
+    config: Config
+    vocabulary: Vocabulary
+    statistics: TrainingStatistics
+    vision: Vision
+    labeller: Labeller | None
 
+    def require_enough(
+        self, *, photo: bool, boxes: bool, labels: bool, features: bool = False
+    ) -> None:
+        """Raise an error if the run needs an input that is not given."""
+        extractor = self.config.features
+        if not boxes and (labels or features or not photo):
+            raise ValueError(
+                "A photo, or boxes with labels, are needed; labels must come with boxes."
+            )
+        if self.statistics.visual_features and not extractor and not features:
+            raise ValueError(
+                "This run was trained on visual features that came with its data, so it cannot "
+                "read a photo. Call model.predict(boxes=, labels=, features=), or train with "
+                "--features."
+            )
+        if extractor and not photo and not features:
+            raise ValueError(
+                f"This run looks at photos, through {extractor}, so it needs the photo too. A "
+                "PredCls run that is trained without --features works from boxes and labels alone."
+            )
+        if boxes and not labels and self.labeller is None:
+            raise ValueError(
+                "This PredCls run cannot label given boxes. Give their labels too, give the photo "
+                "alone, or use a run trained with --task sgcls."
+            )
 
-def detected_scene(model: "TrainedModel", image: Any, min_score: float) -> Scenes:
-    """Return the boxes that the detector finds in the upright photo, described and labelled."""
-    if not 0 <= min_score <= 1:
-        raise ValueError(f"min_score must be from 0 to 1, but is {min_score}.")
-    photo: Photo = read_photo(image, PHOTO_SIDE, upright=True)
-    found = model.vision.detector.detect(photo)
-    found = best_detections(found, model.config.max_detections, min_score)
-    empty = Scenes.from_graphs([SceneGraph(*np.empty((3, 0)))], sizes=[photo.size])
-    detected = as_detected([found], empty)
-    scene = detected.scenes
-    if model.config.features:
-        scene = model.vision.describe_photo(photo, scene)
-    if model.labeller:
-        return model.labeller.label_detected(detected._replace(scenes=scene))
-    labels = labels_named(found.names, model.vocabulary)
-    if unknown := sorted(set(found.names[labels == 0])):
-        _log.warning(
-            "Left out, since this PredCls run has no such class: %s. "
-            "A run trained with --task sgdet labels every box itself.",
-            printable(", ".join(unknown)),
+    def given_scene(
+        self, image: Any, boxes: Any, labels: Any, scores: Any, features: Any
+    ) -> Scenes:
+        """Return boxes in the photo's raw pixels as a scene, with features and labels."""
+        graph = given_graph(boxes, labels, self.vocabulary)
+        # A labeller needs the photo's size, even where the features are given.
+        looks = image is not None and (self.config.features or self.labeller)
+        photo = read_photo(image, PHOTO_SIDE) if looks else None
+        scene = Scenes.from_graphs([graph], sizes=photo and [photo.size], features=features)
+        scene = replace(scene, label_scores=scores, has_boxes=self.statistics.has_boxes)
+        observed = Observation(scene)
+        if photo and features is None:
+            check_inside(graph.boxes, photo.size)
+            (observed,) = observe(OnePhoto(self.vision, photo), [scene])
+        return observed.as_seen(self.labeller if labels is None else None)
+
+    def detected_scene(self, image: Any, min_score: float) -> Scenes:
+        """Return the boxes that are detected in the upright photo, with features and labels."""
+        if not 0 <= min_score <= 1:
+            raise ValueError(f"min_score must be from 0 to 1, but is {min_score}.")
+        photo = read_photo(image, PHOTO_SIDE, upright=True)
+        (observed,) = observe(
+            OnePhoto(self.vision, photo),
+            [Scenes.from_graphs([SceneGraph(*np.empty((3, 0)))], sizes=[photo.size])],
+            features=self.config.features is not None,
+            max_detections=self.config.max_detections,
+            min_score=min_score,
         )
-    return replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
+        if self.labeller or not observed.detected:
+            return observed.as_seen(self.labeller)
+        scene, names = observed.detected
+        labels = labels_named(names, self.vocabulary)
+        if unknown := sorted(set(names[labels == 0])):
+            _log.warning(
+                "Left out, since this PredCls run has no such class: %s. "
+                "A run trained with --task sgdet labels every box itself.",
+                printable(", ".join(unknown)),
+            )
+        return replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
 
 
 def given_graph(boxes: Any, labels: Any, vocabulary: Vocabulary) -> SceneGraph:

@@ -1,14 +1,13 @@
-"""What a run measured while it trained, and what it selects from that."""
+"""A run's validation results, and the choice of its best checkpoint."""
 
 import math
 from collections.abc import Iterable, Mapping
 from statistics import harmonic_mean
 from typing import Literal, TypeVar
 
-from qphead.experiments.config.section import Section
+from qphead.experiments.config.section import Goal, Section
 
 T = TypeVar("T")
-Goal = Literal["mR", "zR"]
 
 
 def contenders(
@@ -74,5 +73,5 @@ class History(Section):
 
     @property
     def score(self) -> float:
-        """What `best` was selected by, to compare runs with."""
+        """The validation score of `best`, by which tuning compares runs."""
         return _score(self.best.metrics, self.select_by)

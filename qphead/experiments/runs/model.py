@@ -9,48 +9,41 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qphead.experiments.inputs import single_image
 from qphead.experiments.config.run import Config, configure
 from qphead.experiments.devices import choose_device
-from qphead.experiments.inputs.splits import Observation, as_dataset, observe, vision_for
+from qphead.experiments.inputs.single_image import MIN_DETECTION_SCORE, ImageReader
+from qphead.experiments.inputs.splits import Observation, as_dataset, observe_splits, vision_for
 from qphead.experiments.runs.run_folder import RunFolder
-from qphead.experiments.runs.seen_images import SeenImages, rebuilt, require_unseen
-from sgg_backbone.io.arrays import refuse
+from qphead.experiments.inputs.seen_images import SeenImages, recover_seen_images, require_unseen
 from sgg_backbone.data import Dataset, Scenes, Vocabulary
-from sgg_backbone.io.errors import DataError
+from sgg_backbone.data.statistics import TrainingStatistics
+from sgg_backbone.drawing.named_graph import NamedGraph
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.vision import Vision
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference.logits import head_inputs, pair_classes, predict_logits
-from sgg_backbone.models import Backbone
-from sgg_backbone.drawing.named_graph import NamedGraph
 from sgg_backbone.inference.scores import predicate_scores, scorings
-from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.io.arrays import refuse
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.models import Backbone
+from sgg_backbone.nn.seeds import seeded
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedModel:
-    """A backbone with all that turns its logits into named, ranked triplets.
+class TrainedModel(ImageReader):
+    """A trained run, which predicts scene graphs.
 
     Attributes:
         backbone: The torch module, in evaluation mode.
         balance: How far scores favour rare predicates, as set or as chosen on validation.
         step: The training step that the weights are from.
-        vision: The extractor and the detector, which load on first use.
-        labeller: For SGCls and SGDet, what labels the boxes.
-        seen: The images that it has learned from; None if its folder was stored without them.
-        data_fingerprint: Of the data that it was trained on.
+        seen: Its training and validation images; None if its folder has no record of them.
+        data_fingerprint: The hash of the data that it was trained on.
     """
 
     backbone: Backbone
-    config: Config
-    vocabulary: Vocabulary
-    statistics: TrainingStatistics
     balance: float
     step: int
-    vision: Vision
-    labeller: Labeller | None = None
     seen: SeenImages | None = None
     data_fingerprint: str = ""
 
@@ -67,7 +60,7 @@ class TrainedModel:
         *,
         scores: Any = None,
         features: Any = None,
-        min_score: float = single_image.MIN_DETECTION_SCORE,
+        min_score: float = MIN_DETECTION_SCORE,
     ) -> Prediction:
         """Return the scene graph of one image: every ordered pair, with probabilities.
 
@@ -82,11 +75,11 @@ class TrainedModel:
             min_score: The detector's least score of a box.
         """
         given = {"photo": image, "boxes": boxes, "labels": labels, "features": features}
-        single_image.require_enough(self, **{key: v is not None for key, v in given.items()})
+        self.require_enough(**{key: v is not None for key, v in given.items()})
         if boxes is None:
-            scene = single_image.detected_scene(self, image, min_score)
+            scene = self.detected_scene(image, min_score)
         else:
-            scene = single_image.given_scene(self, image, boxes, labels, scores, features)
+            scene = self.given_scene(image, boxes, labels, scores, features)
         return replace(next(self.predict_scenes(scene)), upright=boxes is None)
 
     def named(self, prediction: Prediction, top_k: int = 10) -> NamedGraph:
@@ -94,13 +87,13 @@ class TrainedModel:
         return NamedGraph(prediction, self.vocabulary, self.statistics.seen_triplets, top_k)
 
     def observe(self, data: Dataset | str | Path, split: str) -> Observation:
-        """Return a split as training cut it, in this vocabulary, with the features that it needs.
+        """Return a split in the run's vocabulary, with the features and detections that it needs.
 
-        A store of features or detections that is missing is built. Images that the run has learned
-        from keep their places in a held-out split but lose their relations, so they are not scored.
+        A validation split is held out as it was in training. Images that the run was trained or
+        validated on stay in a held-out split, but without relations, so they are not scored.
         """
         dataset = as_dataset(data).with_vocabulary(self.vocabulary)
-        seen = self.seen or rebuilt(dataset, self.config, self.data_fingerprint)
+        seen = self.seen or recover_seen_images(dataset, self.config, self.data_fingerprint)
         if split in ("train", "val") and "train" in dataset.splits:
             dataset = dataset.with_validation()
         scenes = self._with_known_geometry(dataset.split(split))
@@ -111,7 +104,7 @@ class TrainedModel:
             left_out = seen.among(scenes, split, photos)
         require_unseen(scenes, left_out, split, dataset.source)
         dataset = replace(dataset, splits={split: scenes.unannotated(left_out)})
-        (observed,) = observe(self.vision, self.config, dataset, split)
+        (observed,) = observe_splits(self.vision, self.config, dataset, split)
         known = split == "train" or (seen is not None and seen.complete)
         return observed._replace(left_out=int(left_out.sum()) if known else None)
 
@@ -153,7 +146,7 @@ class TrainedModel:
         return predicate_scores(logits, self.statistics.predicate_counts, self.balance)
 
     def _with_known_geometry(self, scenes: Scenes) -> Scenes:
-        """Hide boxes from a model that never saw any, and refuse to leave them out for another."""
+        """Hide the boxes from a model trained without any, and require them for any other."""
         if scenes.has_boxes == self.statistics.has_boxes:
             return scenes
         if not scenes.has_boxes:
@@ -182,8 +175,9 @@ def load(
     bonus: float | None = None,
     features: str | Path | None = None,
     detector: str | Path | None = None,
+    **parts: Any,
 ) -> TrainedModel:
-    """Load a run folder. Nothing is unpickled, and the training data is not needed.
+    """Load a run folder, without its training data. No code that the folder names is run.
 
     Args:
         run: A folder that training wrote; it need not have finished.
@@ -192,9 +186,12 @@ def load(
         bonus: What a calibrated model adds to unseen triplets' logits, in place of the run's.
         features: Where the run's extractor is now, if it has moved. Other weights are refused.
         detector: A detector, or a JSON file of detections, in place of the run's.
+        parts: If the run was trained with your own ``model``, ``head``, ``encoding`` or ``ansatz``,
+            that object again, or ``"FILE.py:NAME"``. A circuit head is stored, so needs none.
     """
     folder = RunFolder(run)
-    config = folder.config()
+    config = folder.config().with_code(run, parts)
+    config.require_code(run)
     if bonus is not None:
         if not config.calibration.enabled:
             raise ValueError(f"bonus is for a run with triplet calibration, which {run} lacks.")
@@ -203,12 +200,7 @@ def load(
         raise ValueError(f"{run} was trained with no extractor, so it cannot use {features}.")
     networks = {"features": features, "detector": detector}
     config = config.model_copy(update={key: str(name) for key, name in networks.items() if name})
-    file = folder.weights_file if step is None else folder.checkpoint_file(step)
-    if not file.exists():
-        if not folder.history_file.exists():
-            raise DataError(f"{folder.path} has no weights yet. Go on training it with --resume.")
-        steps = [v.step for v in folder.history().validations]
-        raise DataError(f"{file} does not exist. The run saved checkpoints at steps {steps}.")
+    weights, balance, found = folder.checkpoint(step)
     vocabulary, statistics = folder.vocabulary(), folder.statistics()
     sizes = (vocabulary.num_classes, vocabulary.num_predicates)
     if sizes != (statistics.num_classes, statistics.num_predicates):
@@ -216,25 +208,25 @@ def load(
             f"{folder.vocabulary_file} has {sizes[0]} classes and {sizes[1]} predicates, but the "
             f"run was trained on {statistics.num_classes} and {statistics.num_predicates}."
         )
-    weights, balance, step = folder.weights(file)
     plausible = folder.plausible() if config.calibration.reduces else None
     try:
         backbone = build_backbone(config, statistics, plausible)
         backbone.load_state_dict(weights)
     except (RuntimeError, TypeError, IndexError) as error:
-        raise DataError(
-            f"{file} does not fit {folder.run_file.name} and {folder.statistics_file.name}: {error}"
+        files = f"{folder.run_file.name} and {folder.statistics_file.name}"
+        own = "".join(f", or your {code.name}" for code in config.own_code().values())
+        raise DataError(f"{folder.checkpoint_file(step)} does not fit {files}{own}: {error}"
         ) from None
     device = choose_device(device)
     return TrainedModel(
-        backbone.to(device).eval(),
         config,
         vocabulary,
         statistics,
-        balance,
-        step,
         vision_for(config, device, statistics.extractor_signature),
         None if config.task == "predcls" else folder.labeller(),
+        backbone.to(device).eval(),
+        balance,
+        found,
         folder.seen_images(),
         folder.fingerprint(),
     )

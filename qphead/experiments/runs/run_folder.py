@@ -1,5 +1,10 @@
-"""A run on disk. docs/scene-graphs.md describes the files; none of them is a pickle."""
+"""Reading and writing the files of a run folder. None of them is a pickle."""
 
+import re
+from qphead.circuits import ANSATZE, ENCODINGS
+from qphead.experiments.config.own.circuit import OwnCircuit
+from qphead.experiments.config.own_parts import CircuitHeadConfig
+from sgg_backbone.io.files import atomic_write
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,22 +18,23 @@ from torch import Tensor
 
 from qphead.experiments.config.run import Config
 from qphead.experiments.runs.history import History
-from qphead.experiments.runs.seen_images import SeenImages
+from qphead.experiments.inputs.seen_images import SeenImages
 from qphead.experiments.runs.storage import (
-    naming_damage,
+    reporting_corruption,
     read_parsed,
     read_tensors,
+    require_file,
     require_version,
-    sole_writer,
+    write_lock,
     write_tensors,
 )
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.data.images.recognition import KnownImages
-from sgg_backbone.io.errors import DataError
-from sgg_backbone.features.labeller import Labeller
-from sgg_backbone.io.files import write_json
 from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.training.trainer import seeded
+from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.files import write_json
+from sgg_backbone.nn.seeds import seeded
 
 FORMAT_VERSION = 1
 _SEEN_SPLITS = ("train", "val")
@@ -42,6 +48,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.run_file = self.path / "run.json"
+        self.circuit_file = self.path / "head-circuit.qpy"
         self.vocabulary_file = self.path / "vocabulary.json"
         self.statistics_file = self.path / "statistics.json"
         self.plausible_file = self.path / "plausible.safetensors"
@@ -53,8 +60,10 @@ class RunFolder:
         self.curves_file = self.path / "curves.png"
         self.checkpoints = self.path / "checkpoints"
 
-    def checkpoint_file(self, step: int) -> Path:
-        """Return where the weights after ``step`` steps are kept."""
+    def checkpoint_file(self, step: int | None) -> Path:
+        """Return the file of the weights after ``step`` steps; for None, of the selected ones."""
+        if step is None:
+            return self.weights_file
         return self.checkpoints / f"step-{step:07d}.safetensors"
 
     @property
@@ -74,24 +83,27 @@ class RunFolder:
                 raise FileExistsError(f"A new run would replace {file}. Choose another folder.")
 
     def writing(self) -> AbstractContextManager[None]:
-        """Be the folder's one writer."""
-        return sole_writer(self.path, "training", [self.checkpoints.name])
+        """Return a context that holds the folder's file lock."""
+        return write_lock(self.path, "training", [self.checkpoints.name])
 
     def write_run(self, config: Config, fingerprint: str, inputs: dict[str, str]) -> None:
-        """Claim the folder for a run with these settings on the data with these fingerprints."""
+        """Store the settings, with the hashes of the annotations and of the other inputs."""
         content = {
             "format_version": FORMAT_VERSION,
             "written_by": {name: version(name) for name in ("qphead", "torch")},
             "data_fingerprint": fingerprint,
             "input_fingerprints": inputs,
-            "config": config.model_dump(),
+            "config": config.model_dump(mode="json"),
         }
+        if isinstance(config.head, CircuitHeadConfig):
+            with atomic_write(self.circuit_file) as temporary:
+                temporary.write_bytes(config.head.circuit.qpy)
         write_json(self.run_file, content, indent=2)
 
     def write_data(
         self, vocabulary: Vocabulary, statistics: TrainingStatistics, seen: SeenImages
     ) -> None:
-        """Store what the model must know of its training data."""
+        """Store the names, the counts and the image hashes of the training data."""
         write_json(self.vocabulary_file, asdict(vocabulary), indent=2)
         content = asdict(statistics)
         lists = {key: content[key].tolist() for key in ("triplet_counts", "earlier_triplets")}
@@ -118,22 +130,36 @@ class RunFolder:
 
     def config(self) -> Config:
         """Return the run's settings. All are stored, so no later default changes them."""
-        return self._read_run(lambda content: Config.model_validate(content["config"]))
+        settings = self._read_run(lambda content: dict(content["config"]))
+        head = settings["head"] if isinstance(settings.get("head"), dict) else {}
+        for kind, known in (("encoding", ENCODINGS), ("ansatz", ANSATZE)):
+            name = str(head.get(kind, ""))
+            if head.get("name") != "custom" and re.fullmatch(r"[\w-]+", name) and name not in known:
+                raise DataError(
+                    f"{self.path} was trained with the {kind} {name!r}, which is not registered "
+                    "here. Add it to its registry in qphead.circuits before you load the run."
+                )
+        if head.get("name") == "circuit":
+            require_file(self.circuit_file)
+            with reporting_corruption(self.circuit_file):
+                head["circuit"] = OwnCircuit(self.circuit_file.read_bytes())
+        with reporting_corruption(self.run_file):
+            return Config.model_validate(settings)
 
     def fingerprint(self) -> str:
         """Return the fingerprint of the data that the run was started on."""
         return self._read_run(lambda content: content["data_fingerprint"])
 
     def input_fingerprints(self) -> dict[str, str]:
-        """Return those of the photos, features and detections that it was started on, if known."""
+        """Return the hashes of the photos, features and detections that it was started on."""
         return self._read_run(lambda content: dict(content.get("input_fingerprints", {})))
 
     def seen_images(self) -> SeenImages | None:
-        """Return the images that the run has learned from; None if it was stored without them."""
+        """Return the run's training and validation images; None if the folder has no record."""
         if self._read_run(lambda content: "input_fingerprints" not in content):
             return None
         tensors, notes = read_tensors(self.images_file)
-        with naming_damage(self.images_file):
+        with reporting_corruption(self.images_file):
             train, val = (
                 KnownImages(
                     *(tensors[f"{split}/{key.name}"].numpy() for key in fields(KnownImages))
@@ -153,21 +179,26 @@ class RunFolder:
     def plausible(self) -> Tensor:
         """Return the packed mask of plausible triplets."""
         tensors, _ = read_tensors(self.plausible_file)
-        with naming_damage(self.plausible_file):
+        with reporting_corruption(self.plausible_file):
             return tensors["plausible"]
 
     def labeller(self) -> Labeller:
         """Return the network that labels boxes, ready to use."""
         (weights, notes), vocabulary = read_tensors(self.labeller_file), self.vocabulary()
-        with naming_damage(self.labeller_file), seeded(0):
+        with reporting_corruption(self.labeller_file), seeded(0):
             labeller = Labeller(vocabulary, notes["visual_features"], notes["detector_classes"])
             labeller.load_state_dict(weights)
         return labeller.eval()
 
-    def weights(self, file: Path) -> tuple[dict[str, Tensor], float, int]:
-        """Return a checkpoint's weights, balance and step."""
+    def checkpoint(self, step: int | None = None) -> tuple[dict[str, Tensor], float, int]:
+        """Return the weights, balance and step of a checkpoint: by default, the selected one."""
+        if not (file := self.checkpoint_file(step)).exists():
+            if not self.history_file.exists():
+                raise DataError(f"{self.path} has no weights yet. Go on training it with --resume.")
+            steps = [each.step for each in self.history().validations]
+            raise DataError(f"{file} does not exist. The run saved checkpoints at steps {steps}.")
         weights, notes = read_tensors(file)
-        with naming_damage(file):
+        with reporting_corruption(file):
             if not 0 <= notes["balance"] <= 1:
                 raise ValueError(f"its balance is {notes['balance']}")
             return weights, notes["balance"], operator.index(notes["step"])

@@ -1,4 +1,4 @@
-"""What run and study folders share: one writer at a time, whole files, and damage named."""
+"""File locks, atomic writes and corruption errors for run and study folders."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _PARTIAL = f".{'[0-9a-f]' * 32}.partial*"
 
 
 @contextmanager
-def sole_writer(folder: Path, activity: str, inner: Sequence[str] = ()) -> Iterator[None]:
+def write_lock(folder: Path, activity: str, inner: Sequence[str] = ()) -> Iterator[None]:
     """Make a folder, lock it, and clear away a killed writer's temporary files.
 
     The system frees the lock if the process dies.
@@ -31,7 +31,7 @@ def sole_writer(folder: Path, activity: str, inner: Sequence[str] = ()) -> Itera
         folder: Where to write.
         activity: What the writer does, for messages.
         inner: Glob patterns of the folders within it that are written to, the outer ones first.
-            None may be a link, by which a folder from a stranger could send our files anywhere.
+            Symbolic links are refused, since they could redirect the writes to any place.
     """
     folder.mkdir(parents=True, exist_ok=True)
     _refuse_links([folder / ".lock"])
@@ -59,27 +59,32 @@ def _refuse_links(paths: Sequence[Path]) -> None:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any) -> None:
-    """Store tensors with JSON ``notes`` in one file, so that the two cannot fall out of step."""
+    """Store tensors with JSON ``notes`` in one file, so that one atomic write covers both."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic_write(path) as temporary:
         temporary.write_bytes(save(plain, {"qphead": json.dumps(notes)}))
 
 
-def read_tensors(path: Path, advice: str = COPY_AGAIN) -> tuple[dict[str, Tensor], Any]:
-    """Return the tensors and notes that `write_tensors` stored."""
+def require_file(path: Path, advice: str = COPY_AGAIN) -> None:
+    """Raise an error with this advice if a stored file is missing."""
     if not path.exists():
         raise DataError(f"{path} is missing. {advice}")
-    with naming_damage(path, advice), safe_open(path, "pt") as file:
+
+
+def read_tensors(path: Path, advice: str = COPY_AGAIN) -> tuple[dict[str, Tensor], Any]:
+    """Return the tensors and notes that `write_tensors` stored."""
+    require_file(path, advice)
+    with reporting_corruption(path, advice), safe_open(path, "pt") as file:
         return file.get_tensors(), json.loads(file.metadata()["qphead"])
 
 
 def read_parsed(path: Path, parse: Callable[[Any], T], advice: str = COPY_AGAIN) -> T:
-    """Return what ``parse`` makes of a JSON file's content."""
+    """Read a JSON file, and return ``parse(content)``."""
     try:
         content = read_json(path)
     except DataError as error:
         raise DataError(f"{error} {advice}") from None
-    with naming_damage(path, advice):
+    with reporting_corruption(path, advice):
         return parse(content)
 
 
@@ -93,8 +98,8 @@ def require_version(path: Path, version: int, advice: str = COPY_AGAIN) -> None:
 
 
 @contextmanager
-def naming_damage(path: Path, advice: str = COPY_AGAIN) -> Iterator[None]:
-    """Blame ``path`` for whatever goes wrong in making sense of its content."""
+def reporting_corruption(path: Path, advice: str = COPY_AGAIN) -> Iterator[None]:
+    """Turn any error in parsing a file into a `DataError` that names the file."""
     try:
         yield
     except (ValueError, TypeError, LookupError, RuntimeError, SafetensorError) as error:

@@ -9,8 +9,8 @@ from typing import Any
 
 from qphead.experiments.config.run import Config
 from qphead.experiments.runs.run_folder import RunFolder
-from qphead.experiments.runs.storage import read_parsed, require_version, sole_writer
-from qphead.experiments.studies.plan import Run
+from qphead.experiments.runs.storage import read_parsed, require_version, write_lock
+from qphead.experiments.studies.design import Run
 from sgg_backbone.features.extractors import same_signature
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.io.errors import DataError
@@ -27,7 +27,7 @@ _OTHER_FOLDER = "Choose another folder."
 
 
 class StudyFolder:
-    """Knows where a study's files lie. docs/studies.md describes them."""
+    """The paths of a study's files. docs/studies.md describes them."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -42,7 +42,7 @@ class StudyFolder:
     def finished(self, run: Run) -> bool:
         """Whether a run has been trained to its end."""
         folder = self.run(run)
-        with suppress(DataError):  # Training then names the damage, as that run's failure.
+        with suppress(DataError):  # The damage is reported when the run is trained.
             return folder.history().finished
         return False
 
@@ -53,7 +53,7 @@ class StudyFolder:
         return (parent / name).with_stem(f"{Path(name).stem}-{digest}")
 
     def contents(self, fingerprint: str) -> tuple[dict[str, Config], dict[str, str]]:
-        """Return the settings of each run on this training data, and why any other is of no use."""
+        """Return the settings of each run on this data, and why each other run is unusable."""
         runs, unusable = {}, {}
         for path in sorted({file.parent for file in self.runs.glob("*/[!.]*")}):
             try:
@@ -66,7 +66,7 @@ class StudyFolder:
         return runs, unusable
 
     def require_fit(self, fingerprint: str, source: str) -> None:
-        """Refuse a folder that holds other files under a study's names, or other data's study."""
+        """Refuse a folder whose files a study would replace, or a study on other data."""
         if not self.study_file.exists():
             for file in (self.runs, self.measurements, *(self.path / f for f in REPORT_FILES)):
                 if file.exists():
@@ -81,8 +81,8 @@ class StudyFolder:
 
     @contextmanager
     def writing(self, fingerprint: str, source: str) -> Iterator[None]:
-        """Be the one writer of a study on the data with this fingerprint."""
-        with sole_writer(self.path, "running a study", _INNER):
+        """Hold the folder's file lock, for a study on the data with this fingerprint."""
+        with write_lock(self.path, "running a study", _INNER):
             self.require_fit(fingerprint, source)
             if not self.study_file.exists():
                 self._store(fingerprint, {})
@@ -91,9 +91,9 @@ class StudyFolder:
     def pin_inputs(
         self, planned: Iterable[Config], existing: Iterable[Config], visual: Mapping[bool, str]
     ) -> None:
-        """Note the content of what runs read, and refuse anything that a run saw otherwise.
+        """Store a hash of each file that the runs read, and refuse one that has changed.
 
-        Runs are found by their settings, and those hold only a file's path.
+        Runs are reused by their settings, which hold only the path of such a file.
 
         Args:
             planned: The runs that the study needs.
@@ -132,7 +132,7 @@ class StudyFolder:
                     )
 
     def _inputs(self, configs: Iterable[Config]) -> dict[str, Path]:
-        """Return the settings that may be paths, but for the study's own backbones."""
+        """Return the files and folders outside the study that these settings may refer to."""
         paths: dict[str, Path] = {}
         for config in configs:
             networks = config.features, config.detector, config.calibration.text_encoder

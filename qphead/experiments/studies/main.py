@@ -11,12 +11,12 @@ import numpy as np
 from qphead.arguments import whole_number
 from qphead.diagnostics.results import printable
 from qphead.experiments.devices import choose_device
-from qphead.experiments.fit.initial_model import seen_images, source_runs
-from qphead.experiments.inputs.splits import training_data
-from qphead.experiments.runs.fingerprints import fingerprint, visual_fingerprint
-from qphead.experiments.runs.seen_images import require_unseen
+from qphead.experiments.fit.data import seen_images, source_runs
+from qphead.experiments.inputs.fingerprints import fingerprint, visual_fingerprint
+from qphead.experiments.inputs.seen_images import require_unseen
+from qphead.experiments.inputs.splits import training_dataset
+from qphead.experiments.studies.design import Design
 from qphead.experiments.studies.folder import StudyFolder
-from qphead.experiments.studies.plan import Plan
 from qphead.experiments.studies.plausibility import Triplets
 from qphead.experiments.studies.reports.columns import check_columns
 from qphead.experiments.studies.reports.exports import write_report
@@ -24,7 +24,7 @@ from qphead.experiments.studies.reports.report import StudyReport
 from qphead.experiments.studies.results import predicate_groups
 from qphead.experiments.studies.spec import read_study
 from qphead.experiments.studies.stages import Stages
-from qphead.experiments.studies.workers import Bench, Workers, devices_for
+from qphead.experiments.studies.workers import WorkerContext, Workers, devices_for
 from sgg_backbone.data import Dataset
 from sgg_backbone.features.vision import require_photos
 from sgg_backbone.io.errors import DataError, located
@@ -47,7 +47,7 @@ def study(
     device: str = "auto",
     progress: Callable[[str], object] = lambda text: None,
 ) -> StudyReport:
-    """Do what is not yet done of a study in the folder ``out``, and write its report there.
+    """Run or resume a study in the folder ``out``, and write its report there.
 
     A job that fails stops no other. It is listed in the report, and tried again by the next call.
 
@@ -57,7 +57,8 @@ def study(
         out: A new folder, or that of an earlier study on the same data, whose runs are reused.
         seeds: In place of the study's.
         only: The variants to keep; by default all.
-        overrides: Settings for all runs, such as ``{"training.epochs": 30}``.
+        overrides: Settings for all runs, such as ``{"training.epochs": 30}``. Here and in the
+            study itself, the model and the head may be your own, as for `configure`.
         paper: Use each model's widths and schedule from its paper, in place of the study's.
         split: "test", or "val" to leave the test split unseen.
         triplets: A folder for `Triplets.read`, to use in place of the data's own triplets.
@@ -65,7 +66,7 @@ def study(
             0, all work is done in this process. Results do not depend on it.
         threads: CPU threads of each worker. Another number rounds differently.
         device: "auto", "cpu", "cuda" for all GPUs, or "cuda:N".
-        progress: Is told, in a line, of each job that ends.
+        progress: Called with a line of text when a job ends.
     """
     if distributed.launched():
         raise ValueError("A study starts its own process for each GPU. Run it without torchrun.")
@@ -74,13 +75,13 @@ def study(
     spec = read_study(name, **({} if seeds is None else {"seeds": seeds}))
     check_columns(column for table in spec.tables for column in table.columns)
     if triplets is not None and spec.plausibility is None:
-        raise ValueError("The triplet lists are for a study with a plausibility table, like tcar.")
+        raise ValueError("The triplet lists are for a study that has a plausibility table.")
     workers = None if workers is None else whole_number("workers", workers, least=0, most=1024)
     threads, chosen = whole_number("threads", threads, most=1024), choose_device(device)
     folder, only = StudyFolder(out), [only] if isinstance(only, str) else only
-    dataset = training_data(data)
-    plan_for = partial(Plan, spec, dataset, overrides=overrides or {}, paper=paper, only=only)
-    runs = plan_for({}).runs  # Refuses bad settings before the folder is made.
+    dataset = training_dataset(data)
+    design_for = partial(Design, spec, dataset, overrides=overrides or {}, paper=paper, only=only)
+    runs = design_for({}).runs  # Refuses bad settings before the folder is made.
     if all(run.config.features for run in runs.values()):
         with located(dataset.source):
             require_photos(dataset.split("train"))
@@ -92,23 +93,23 @@ def study(
     identity = fingerprint(dataset, list(dataset.splits)), dataset.source
     folder.require_fit(*identity)
 
-    pool = Workers(Bench(data, chosen), devices_for(device, chosen, workers), threads)
+    pool = Workers(WorkerContext(data, chosen), devices_for(device, chosen, workers), threads)
     with folder.writing(*identity), pool:
         existing, unusable = folder.contents(fingerprint(dataset))
         for run, why in unusable.items():
             progress(printable(f"The run {run} is left aside. {why}"))
-        plan = plan_for(existing, unusable)
-        configs = [run.config for run in plan.runs.values()]
+        design = design_for(existing, unusable)
+        configs = [run.config for run in design.runs.values()]
         visual = {
             photos: digest
             for photos in {config.features is not None for config in configs}
             if (digest := visual_fingerprint(dataset, photos, list(dataset.splits)))
         }
         folder.pin_inputs(configs, existing.values(), visual)
-        left_out, known = _seen_by_any(folder, plan, dataset, split)
-        work = Stages(folder, plan, split, pool, progress, visual, left_out)
+        left_out, known = _seen_by_any(folder, design, dataset, split)
+        work = Stages(folder, design, split, pool, progress, visual, left_out)
         work.train()
-        folder.require_same_extractors(plan.runs.values())
+        folder.require_same_extractors(design.runs.values())
         rows = work.score()
         predicates = dataset.vocabulary.predicates
         counts = np.bincount(dataset.split("train").relations[:, 2], minlength=len(predicates))
@@ -132,21 +133,21 @@ def study(
 
 
 def _seen_by_any(
-    folder: StudyFolder, plan: Plan, dataset: Dataset, split: str
+    folder: StudyFolder, design: Design, dataset: Dataset, split: str
 ) -> tuple[list[int], bool]:
-    """Return the split's images that some run learns from, and whether all runs know theirs.
+    """Return the split's images that any run learns from, and whether that list is complete.
 
     No row is scored on them, because paired differences need the same images in every row.
     """
-    origins, own = {}, {folder.run(run).path for run in plan.runs.values()}
-    for run in plan.runs.values():
+    origins, own = {}, {folder.run(run).path for run in design.runs.values()}
+    for run in design.runs.values():
         sources = source_runs(run.config, folder.run(run).path)
         outside = tuple(path for path in sources if path not in own)
         origins[run.config.features is not None, outside] = run.config
     scenes, known = dataset.split(split), True
     left_out = np.zeros(len(scenes), bool)
     for (photos, outside), config in origins.items():
-        with suppress(DataError):  # Training then names a damaged source, as that run's failure.
+        with suppress(DataError):  # A damaged source is reported when its run is trained.
             seen = seen_images(config, outside, dataset)
             left_out, known = left_out | seen.among(scenes, split, photos), known and seen.complete
     require_unseen(scenes, left_out, split, dataset.source)

@@ -109,7 +109,7 @@ def plausibility_table(title: str, summary: Mapping[str, Any]) -> Table:
 
 
 def plausibility_note(summary: Mapping[str, Any]) -> str:
-    """Say what that table measures."""
+    """Return a paragraph that explains `plausibility_table`."""
     return printable(
         f"The {summary['triplets']:,} unseen triplets of {summary['source']} are ranked among all "
         f"unseen ones. Recall, precision and F1 are those of cutting {REDUCTION:.0%} of all "

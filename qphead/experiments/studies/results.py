@@ -10,7 +10,7 @@ import numpy as np
 
 from qphead.experiments.config.run import Config
 from qphead.experiments.runs.history import History
-from qphead.experiments.studies.plan import Arm
+from qphead.experiments.studies.design import Arm
 from qphead.experiments.studies.scores import KS, Scores
 from sgg_backbone.metrics.tallies import bootstrap
 
@@ -66,7 +66,7 @@ class Row:
 
     Attributes:
         tuning: Each candidate's validation score, or None where no run of it finished.
-        chosen: The place of the best candidate, which ``outcomes`` belong to.
+        chosen: The index of the best candidate, which ``outcomes`` belong to.
         outcomes: By seed. A failed run has none.
         circuit: The diagnostics of the head's circuit, as text under their names.
     """
@@ -120,7 +120,7 @@ class Row:
         return _spreads(seeds)
 
     def trade_off(self) -> list[dict[str, Spread]]:
-        """Return the balance, R@100 and mR@100 at each point of the dial."""
+        """Return the balance, R@100 and mR@100 at each of `CURVE_BALANCES`."""
         curves = [each.scores.trade_off for each in self.outcomes.values()]
         return [_spreads(points) for points in zip(*curves, strict=True)]
 
@@ -141,7 +141,7 @@ class Row:
 
     @cached_property
     def resampled(self) -> dict[tuple[int, str], dict[str, np.ndarray]]:
-        """Each metric on the same resamples of the images as in all rows, by seed and protocol."""
+        """Each metric's bootstrap samples, by seed and protocol. All rows draw the same images."""
         return {
             # Copies, because the views would keep every predicate's recalls in memory.
             (seed, protocol): {
@@ -158,7 +158,7 @@ class Difference:
 
     Attributes:
         low: With ``high``, the 95% percentile interval over resampled images. The trained models
-            are held fixed in it, so it leaves out the luck of the seeds.
+            are held fixed in it, so it leaves out the variation between seeds.
         by_seed: The difference at each seed.
         clear: Whether the interval lies on one side of 0, and every seed on that side.
     """

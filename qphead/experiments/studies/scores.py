@@ -1,4 +1,4 @@
-"""What is kept of one run's predictions on a split: enough for any metric and any resample."""
+"""One run's hits in each image, from which any metric and any bootstrap sample follows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from qphead.experiments.runs.storage import naming_damage, read_tensors, write_tensors
+from qphead.experiments.runs.storage import read_tensors, reporting_corruption, write_tensors
 from sgg_backbone.metrics import PROTOCOLS
 from sgg_backbone.metrics.tallies import PREDICATES, metrics_of, recalls_of
 
@@ -21,7 +21,7 @@ _PARTS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One run's results under one way of inference.
+    """One run's results under one set of inference settings.
 
     Attributes:
         tallies: By protocol, a flattened tally for each image that has an annotation.
@@ -55,7 +55,7 @@ class Scores:
         return self.tallies[protocol].sum(axis=0).reshape(2 * len(KS) + 1, -1)
 
     def write(self, path: Path) -> None:
-        """Store all in one file."""
+        """Store the scores in one safetensors file."""
         tensors = {
             f"{protocol}/{part}": torch.as_tensor(getattr(tallies, part))
             for protocol, tallies in self.tallies.items()
@@ -68,7 +68,7 @@ class Scores:
     def read(cls, path: Path) -> Self:
         """Return what `write` stored."""
         tensors, notes = read_tensors(path, MEASURE_AGAIN)
-        with naming_damage(path, MEASURE_AGAIN):
+        with reporting_corruption(path, MEASURE_AGAIN):
             tallies = {}
             for protocol in PROTOCOLS:
                 parts = tuple(tensors[f"{protocol}/{part}"].numpy() for part in _PARTS)

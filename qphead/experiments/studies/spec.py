@@ -26,7 +26,7 @@ Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeVal
 class _Part(Section):
     @model_validator(mode="before")
     @classmethod
-    def _one_spelling(cls, content: Any) -> Any:
+    def _normalise(cls, content: Any) -> Any:
         return tidy(content.items()) if isinstance(content, Mapping) else content
 
 

@@ -1,4 +1,4 @@
-"""A study's stages: which jobs are still to do, in what order, and what they leave."""
+"""The stages of a study: training, choosing among tuning candidates, and scoring."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,8 +12,8 @@ from pydantic import TypeAdapter
 from qphead.diagnostics.results import printable
 from qphead.experiments.runs.storage import read_parsed
 from qphead.experiments.studies import jobs, plausibility
+from qphead.experiments.studies.design import Arm, Design, Run
 from qphead.experiments.studies.folder import StudyFolder
-from qphead.experiments.studies.plan import Arm, Plan, Run
 from qphead.experiments.studies.plausibility import Triplets
 from qphead.experiments.studies.results import Outcome, Row, Spread
 from qphead.experiments.studies.scores import CURVE_BALANCES, KS, MEASURE_AGAIN, Scores
@@ -21,7 +21,7 @@ from qphead.experiments.studies.workers import Job, Workers
 
 
 class _Measurement(NamedTuple):
-    """A result's file, and the job that takes this file and a worker's bench and writes it."""
+    """A result's file, and the job that writes it when called as ``job(file, context)``."""
 
     file: Path
     label: str
@@ -35,16 +35,16 @@ class _Measurement(NamedTuple):
 
 @dataclass
 class Stages:
-    """Does what the folder lacks of a plan.
+    """Runs the jobs of a design whose results are not yet in the folder.
 
     Attributes:
-        visual: As for `StudyFolder.pin_inputs`.
+        visual: The hashes of the photos and features, as for `StudyFolder.pin_inputs`.
         left_out: The images of the split that no row is scored on.
         failures: Why each failed job failed.
     """
 
     folder: StudyFolder
-    plan: Plan
+    design: Design
     split: str
     pool: Workers
     progress: Callable[[str], object]
@@ -54,17 +54,14 @@ class Stages:
 
     def train(self) -> None:
         """Train whole models, and then the heads on frozen ones."""
-        waiting = [run for run in self.plan.runs.values() if not self.folder.finished(run)]
+        waiting = [run for run in self.design.runs.values() if not self.folder.finished(run)]
         self._train([run for run in waiting if run.config.frozen_backbone is None])
         heads = []
-        # In this order, a worker mostly has a backbone's features from its last job.
-        for source, run in sorted(
-            (r.config.frozen_backbone, r.name) for r in waiting if r.config.frozen_backbone
-        ):
-            if f"Training {source}" in self.failures:
-                self.failures[f"Training {run}"] = f"Its backbone, {source}, failed."
+        for run in (each for each in waiting if each.config.frozen_backbone):
+            if f"Training {(source := run.config.frozen_backbone)}" in self.failures:
+                self.failures[f"Training {run.name}"] = f"Its backbone, {source}, failed."
             else:
-                heads.append(self.plan.runs[run])
+                heads.append(run)
         self._train(heads)
 
     def _train(self, runs: Sequence[Run]) -> None:
@@ -77,7 +74,7 @@ class Stages:
 
     def score(self) -> list[Row]:
         """Choose each arm's candidate, measure that one alone, and return the rows."""
-        choices = [(arm, *self._choose(arm)) for arm in self.plan.arms]
+        choices = [(arm, *self._choose(arm)) for arm in self.design.arms]
         kinds = self._scores, self._checkpoints, self._circuit
         self._fill(kind(arm, run) for arm, *_, runs in choices for run in runs for kind in kinds)
         rows = []
@@ -114,16 +111,16 @@ class Stages:
         return _Measurement(
             self.folder.result_file(run, f"{self.split}.safetensors", *inputs),
             f"Scoring {run.name}" + (f" for {arm.name}" if given else ""),
-            partial(jobs.score, path, arm.inference, self.split, self.left_out),
+            partial(jobs.score, path, run.config, arm.inference, self.split, self.left_out),
         )
 
     def _checkpoints(self, arm: Arm, run: Run) -> _Measurement | None:
-        if not any(arm.variant in each.variants for each in self.plan.study.curves):
+        if not any(arm.variant in each.variants for each in self.design.study.curves):
             return None
         return _Measurement(
             self.folder.result_file(run, "checkpoints.json", *filter(None, [self._visual(run)])),
-            f"Following {run.name}",
-            partial(jobs.follow, self.folder.run(run).path),
+            f"Scoring the checkpoints of {run.name}",
+            partial(jobs.score_checkpoints, self.folder.run(run).path, run.config),
         )
 
     def _circuit(self, arm: Arm, run: Run) -> _Measurement | None:
@@ -146,7 +143,7 @@ class Stages:
                     f"Ranking triplets by {method}, seed {seed}",
                     partial(jobs.rank, lists, method, seed),
                 )
-                for seed in self.plan.study.seeds
+                for seed in self.design.study.seeds
             ]
             for method, name in plausibility.METHODS.items()
         }

@@ -1,29 +1,32 @@
-"""Running jobs side by side, so that neither an error nor a crash in one touches the others."""
+"""Worker processes for a study's jobs. An error or a crash in one job affects no other."""
 
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 
+from qphead.circuits import ANSATZE, ENCODINGS
 from qphead.experiments.inputs.splits import as_dataset
-from sgg_backbone.data import Dataset
+from sgg_backbone.data import FORMATS, Dataset
 
 _BYTES_A_WORKER = 2 * 2**30
+# A new process lacks what the user has added to these, so it is given their entries.
+_REGISTRIES: tuple[MutableMapping[str, Any], ...] = (ANSATZE, ENCODINGS, FORMATS)
 
 
 @dataclass
-class Bench:
-    """What a worker keeps from one job to the next."""
+class WorkerContext:
+    """The data and the device of a worker, which all its jobs use."""
 
     data: Dataset | str | Path
     device: torch.device
@@ -34,9 +37,9 @@ class Bench:
         return as_dataset(self.data)
 
 
-Job = Callable[[Bench], object]
+Job = Callable[[WorkerContext], object]
 
-_bench: Bench
+_context: WorkerContext
 
 
 def devices_for(device: str, chosen: torch.device, workers: int | None) -> list[torch.device]:
@@ -55,8 +58,10 @@ class Workers:
     Each has an executor to itself, because a pool fails all of its jobs when one process dies.
     """
 
-    def __init__(self, bench: Bench, devices: Sequence[torch.device], threads: int) -> None:
-        self._bench, self._devices, self._threads = bench, devices, threads
+    def __init__(
+        self, context: WorkerContext, devices: Sequence[torch.device], threads: int
+    ) -> None:
+        self._context, self._devices, self._threads = context, devices, threads
         self._executors: dict[int, ProcessPoolExecutor] = {}
 
     def __enter__(self) -> Self:
@@ -70,7 +75,7 @@ class Workers:
         """Yield each job's name as it ends, with why it failed, or None."""
         if not self._devices:
             yield from (
-                (name, _attempt(job, self._bench, self._threads)) for name, job in jobs.items()
+                (name, _attempt(job, self._context, self._threads)) for name, job in jobs.items()
             )
             return
         waiting, idle = deque(jobs), deque(range(len(self._devices)))
@@ -92,16 +97,21 @@ class Workers:
     def _submit(self, slot: int, job: Job) -> Future[str | None]:
         if slot not in self._executors:
             limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(self._threads))
-            bench = Bench(self._bench.data, self._devices[slot])
+            context = WorkerContext(self._context.data, self._devices[slot])
             self._executors[slot] = ProcessPoolExecutor(
-                1, initializer=_start, initargs=(bench, os.getpid()), env=limits
+                1,
+                initializer=_start,
+                initargs=(context, [*map(dict, _REGISTRIES)], os.getpid()),
+                env=limits,
             )
         return self._executors[slot].submit(_work, job, self._threads)
 
 
-def _start(bench: Bench, parent: int) -> None:
-    global _bench
-    _bench = bench
+def _start(context: WorkerContext, registries: list[dict[str, Any]], parent: int) -> None:
+    global _context
+    _context = context
+    for registry, entries in zip(_REGISTRIES, registries, strict=True):
+        registry.update(entries)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:
@@ -114,14 +124,14 @@ def _start(bench: Bench, parent: int) -> None:
 
 
 def _work(job: Job, threads: int) -> str | None:
-    return _attempt(job, _bench, threads)
+    return _attempt(job, _context, threads)
 
 
-def _attempt(job: Job, bench: Bench, threads: int) -> str | None:
+def _attempt(job: Job, context: WorkerContext, threads: int) -> str | None:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        job(bench)
+        job(context)
     except Exception as error:
         if os.environ.get("QPHEAD_DEBUG"):
             raise

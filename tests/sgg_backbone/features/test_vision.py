@@ -17,6 +17,7 @@ from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.features import Vision, extractors, store
 from sgg_backbone.features.extractors import Extractor
 from sgg_backbone.features.networks import IMAGENET
+from sgg_backbone.features.vision import OnePhoto
 from sgg_backbone.io.photos import read_photo
 from tests.tiny_vision import painted_dataset, save_detector, save_extractor, tiny_classifier
 
@@ -69,7 +70,7 @@ def test_boxes_are_scaled_to_the_photos_pixels(extractor, scenes):
     vision, first = Vision(extractor), scenes.select([0])
     stored = vision.describe(first)
     in_pixels = replace(first, boxes=first.boxes / 4)
-    direct = vision.describe_photo(read_photo(first.photos[0], 64), in_pixels)
+    direct = OnePhoto(vision, read_photo(first.photos[0], 64)).describe(in_pixels)
     np.testing.assert_allclose(stored.features, direct.features, atol=2e-3)
 
 

@@ -6,7 +6,7 @@ from statistics import median_low
 
 from qphead.diagnostics.results import Table, printable
 from qphead.experiments.page import Block, Chapter, Picture
-from qphead.experiments.studies.plan import describe
+from qphead.experiments.studies.design import describe
 from qphead.experiments.studies.plausibility import plausibility_note, plausibility_table
 from qphead.experiments.studies.reports import figures
 from qphead.experiments.studies.reports.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from qphead.diagnostics.results import Table
 from qphead.experiments.config.run import SCHEMA
 from qphead.experiments.config.schema import flatten, suggestion
-from qphead.experiments.studies.plan import value_text
+from qphead.experiments.studies.design import value_text
 from qphead.experiments.studies.results import Row
 
 _METRIC = re.compile(r"(pairs )?((?:ng-)?(?:R|mR|F|zR)@(?:20|50|100))")
@@ -64,11 +64,11 @@ def table_of(
 def _settings(row: Row) -> dict[str, object]:
     """Return the settings behind a row's figures: those of inference win over the run's."""
     config = row.first.config
-    unused = {"head"} if config.model.name == "frequency" else set()
+    unused = set() if config.model.has_head else {"head"}
     inference = row.arm.inference.model_dump()
     inference["calibration.bonus"] = inference.pop("bonus")
     given = {key: value for key, value in inference.items() if value is not None}
-    return dict(flatten(config.model_dump(exclude=unused))) | given
+    return dict(flatten(config.model_dump(mode="json", exclude=unused))) | given
 
 
 def _cells(row: Row, columns: Iterable[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A report's files: one page, JSON, CSV and LaTeX. A name stays text in each."""
+"""Writing a study's report as HTML, JSON, CSV and LaTeX, with users' names escaped in each."""
 
 import csv
 from collections.abc import Iterator, Mapping, Sequence

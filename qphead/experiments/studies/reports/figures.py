@@ -1,4 +1,4 @@
-"""The figures of a study's report. Names are drawn as they are, never as mathematics."""
+"""The figures of a study's report. Matplotlib's mathtext is off for users' names."""
 
 from collections.abc import Mapping, Sequence
 

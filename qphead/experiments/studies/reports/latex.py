@@ -1,4 +1,4 @@
-"""Tables as LaTeX that compiles whatever their names are, and fits a page."""
+"""Tables as LaTeX, with any text escaped, and cut to fit a page."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qphead.diagnostics.results import Table
+from qphead.experiments.studies.design import plain_value
 from qphead.experiments.studies.folder import FORMAT_VERSION
 from qphead.experiments.studies.plausibility import plausibility_table
 from qphead.experiments.studies.reports.columns import as_metric, table_of
@@ -51,7 +52,7 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudyReport:
-    """All that a study found.
+    """A study's results.
 
     Attributes:
         folder: Holds ``report.html`` and the other files.
@@ -60,9 +61,9 @@ class StudyReport:
         groups: "head", "body" or "tail" for each predicate's index, the commonest first.
         rows: One for each arm with a finished run.
         failures: Why each failed job failed.
-        plausibility: Table 7 of T-CAR, where the study asks for it.
-        left_out_images: How many of the split no row is scored on, since a run has learned from
-            them; None if a run goes back to one that does not know its images.
+        plausibility: The comparison of methods that rank unseen triplets, if the study has one.
+        left_out_images: How many of the split's images are not scored, because some run was
+            trained or validated on them; None if a source run has no record of its images.
     """
 
     study: Study
@@ -158,7 +159,7 @@ class StudyReport:
             "circuit": dict(row.circuit),
             "tuning": [
                 {
-                    "settings": each.settings,
+                    "settings": plain_value(each.settings),
                     "validation": score and asdict(score),
                     "chosen": i == row.chosen,
                 }

@@ -1,4 +1,4 @@
-"""The images that a run has learned from, so that they are never scored as held-out ones."""
+"""The images that a run was trained or validated on, which must not be scored as held out."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from qphead.experiments.config.run import Config
-from qphead.experiments.runs.fingerprints import fingerprint
+from qphead.experiments.inputs.fingerprints import fingerprint
 from sgg_backbone.data import Dataset, Scenes
 from sgg_backbone.data.images.recognition import KnownImages
 from sgg_backbone.io.errors import DataError
@@ -14,12 +14,12 @@ from sgg_backbone.io.errors import DataError
 
 @dataclass(frozen=True, eq=False)
 class SeenImages:
-    """The images behind a run's weights, with those of the runs that it started from.
+    """A run's training and validation images, with those of the runs that it started from.
 
     Attributes:
         train: Those that it was trained on.
         val: Those that its checkpoint and balance were selected on.
-        complete: False if it goes back to a run whose images are unknown.
+        complete: False if it started from a run that has no record of its images.
     """
 
     train: KnownImages
@@ -28,12 +28,12 @@ class SeenImages:
 
     @classmethod
     def of(cls, dataset: Dataset, photos: bool) -> Self:
-        """Return those of data with a validation split, for a run that may read ``photos``."""
+        """Record the train and val splits; with ``photos``, by their photos' content too."""
         train, val = (KnownImages.of(dataset.split(name), photos) for name in ("train", "val"))
         return cls(train, val)
 
     def after(self, source: Self | None) -> Self:
-        """Return them with those of a run that was the start; None if it does not know its own."""
+        """Add the images of a run that this one starts from; None stands for unknown ones."""
         if source is None:
             return type(self)(self.train, self.val, complete=False)
         train, val = [self.train, source.train], [self.val, source.val]
@@ -41,14 +41,16 @@ class SeenImages:
         return type(self)(KnownImages.join(train), KnownImages.join(val), complete)
 
     def among(self, scenes: Scenes, split: str, photos: bool) -> np.ndarray:
-        """Return a mask of the images with relations that are not held out as ``split`` says."""
+        """Return a mask of the images that were seen, so cannot be scored as ``split``."""
         if split == "train":
             return np.zeros(len(scenes), bool)
         seen = self.train if split == "val" else KnownImages.join([self.train, self.val])
         return seen.recognise(KnownImages.of(scenes, photos)) & (scenes.relation_counts > 0)
 
 
-def rebuilt(dataset: Dataset, config: Config, data_fingerprint: str) -> SeenImages | None:
+def recover_seen_images(
+    dataset: Dataset, config: Config, data_fingerprint: str
+) -> SeenImages | None:
     """Return the images of a run that stored none, if ``dataset`` is what it was trained on."""
     try:
         dataset = dataset.with_validation()

@@ -1,18 +1,18 @@
-"""T-CAR's settings: those of its network, its defaults for the rest, and its paper's."""
+"""T-CAR's settings, with those of its paper."""
 
-from typing import Any, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from qphead.experiments.config.heads import HeadConfig
-from qphead.experiments.config.section import Section
+from qphead.experiments.config.parts import HeadConfig, ModelConfig
+from qphead.experiments.config.section import Settings
 from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.models import TCAR, Backbone, Transformer
 from sgg_backbone.models.tcar import Spatial
 
 
-class TCARConfig(Section):
-    """The arguments of `sgg_backbone.TCAR` and its two encoders.
+class TCARConfig(ModelConfig):
+    """T-CAR, with Transformers over the objects and the pairs. See `sgg_backbone.TCAR`.
 
     Attributes:
         context: If false, the baseline of the paper's Table 4, which fuses two objects' own
@@ -20,6 +20,40 @@ class TCARConfig(Section):
         union_features: Read the union boxes' features, where the run has an extractor.
         block_dropout: Within the Transformers.
     """
+
+    # Chosen on VRD's validation images, for zR@100 at an R@100 above one half.
+    defaults: ClassVar[Settings] = {
+        "balance": 0.0,
+        "select_by": "zR",
+        "head": {"name": "quantum", "relative_gain": 1.0},
+        "calibration": {"enabled": True, "bonus": 2.0, "alpha_in_cross_entropy": False},
+        "training": {"learning_rate": 4e-3, "background_ratio": 1.0, "background_weight": 0.5},
+    }
+    # Section 4.1.4, with the widths and the pair sampling of its authors' code.
+    paper: ClassVar[Settings] = {
+        "model": {
+            "name": "tcar",
+            "width": 512,
+            "inner_width": 2048,
+            "attention_heads": 8,
+            "spatial": "paper",
+            "dropout": 0.0,
+            "block_dropout": 0.1,
+            "context_pairs": 1024,
+        },
+        "calibration": {"bonus": 1.0, "alpha_in_cross_entropy": True, "plausibility": "paper"},
+        "training": {
+            "steps": 16_000,
+            "batch_size": 14,
+            "optimizer": "sgd",
+            "learning_rate": 1e-3,
+            "schedule": "step",
+            "weight_decay": 1e-4,
+            "background_ratio": 3.0,
+            "background_weight": 1.0,
+            "validations": 8,
+        },
+    }
 
     name: Literal["tcar"] = "tcar"
     context: bool = True
@@ -51,58 +85,9 @@ class TCARConfig(Section):
             context_pairs=self.context_pairs,
         )
 
+    def default_steps(self, images: int) -> int:
+        """Return 8 epochs in batches of 32, but at least 1,000 steps and at most the paper's.
 
-def usual_steps(images: int) -> int:
-    """Return the default length: 8 passes in batches of 32, from 1,000 steps to the paper's.
-
-    It is short, because a longer training fits the seen triplets better and finds fewer unseen.
-    """
-    return min(max(images // 4, 1000), PAPER["training"]["steps"])
-
-
-# Chosen on VRD's validation images, for zR@100 at an R@100 above one half.
-DEFAULTS: dict[str, Any] = {
-    "balance": 0.0,
-    "select_by": "zR",
-    "head": {"name": "quantum", "relative_gain": 1.0},
-    "calibration": {
-        "enabled": True,
-        "bonus": 2.0,
-        "alpha_in_cross_entropy": False,
-    },
-    "training": {
-        "learning_rate": 4e-3,
-        "background_ratio": 1.0,
-        "background_weight": 0.5,
-    },
-}
-
-# Section 4.1.4, with the widths and the pair sampling of its authors' code.
-PAPER: dict[str, Any] = {
-    "model": {
-        "name": "tcar",
-        "width": 512,
-        "inner_width": 2048,
-        "attention_heads": 8,
-        "spatial": "paper",
-        "dropout": 0.0,
-        "block_dropout": 0.1,
-        "context_pairs": 1024,
-    },
-    "calibration": {
-        "bonus": 1.0,
-        "alpha_in_cross_entropy": True,
-        "plausibility": "paper",
-    },
-    "training": {
-        "steps": 16_000,
-        "batch_size": 14,
-        "optimizer": "sgd",
-        "learning_rate": 1e-3,
-        "schedule": "step",
-        "weight_decay": 1e-4,
-        "background_ratio": 3.0,
-        "background_weight": 1.0,
-        "validations": 8,
-    },
-}
+        Longer training fits the seen triplets better, and finds fewer unseen ones.
+        """
+        return min(max(images // 4, 1000), self.paper["training"]["steps"])

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from qphead.cli import app
 from qphead.experiments import configure, evaluate, load, train
-from qphead.experiments.inputs.splits import completed
+from qphead.experiments.inputs.splits import with_data_defaults
 from sgg_backbone import DataError, Vocabulary
 from sgg_backbone.data import write_coco
 
@@ -68,9 +68,9 @@ def test_train_suggests_a_split_that_exists(dataset, tmp_path):
 )
 def test_tcars_default_length_grows_with_the_data(dataset, images, steps):
     data = replace(dataset, splits={"train": dataset.split("train").select(np.zeros(images, int))})
-    assert completed(configure({"model": "tcar"}), data).training.steps == steps
+    assert with_data_defaults(configure({"model": "tcar"}), data).training.steps == steps
     given = configure({"model": "tcar", "training.steps": 1000})
-    assert completed(given, data) == given
+    assert with_data_defaults(given, data) == given
 
 
 def test_with_its_datas_own_features_a_run_labels_boxes_as_in_evaluation(dataset, tmp_path):

@@ -18,12 +18,12 @@ from typer.testing import CliRunner
 import qphead
 from qphead.cli import app
 from qphead.experiments import RunFolder, evaluate, study
-from qphead.experiments.runs.storage import sole_writer
+from qphead.experiments.runs.storage import write_lock
 from qphead.experiments.studies.folder import REPORT_FILES
 from qphead.experiments.studies.reports.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.results import Difference, compare
-from qphead.experiments.studies.workers import Bench, Workers
-from sgg_backbone.data.formats.export import write_coco
+from qphead.experiments.studies.workers import WorkerContext, Workers
+from sgg_backbone.data.export import write_coco
 
 ODD = "=1+1 <b>$x_%$ & \\input{y}"
 STUDY = f"""
@@ -239,17 +239,17 @@ def test_a_study_of_photos_is_refused_at_once_where_there_are_none(dataset, tmp_
 def test_a_worker_that_dies_fails_its_own_job_alone(tmp_path):
     cpu, file = torch.device("cpu"), tmp_path / "after"
     jobs = {
-        "dies": lambda bench: os.kill(os.getpid(), signal.SIGKILL),
-        "after": lambda bench: file.write_text(bench.data),
+        "dies": lambda context: os.kill(os.getpid(), signal.SIGKILL),
+        "after": lambda context: file.write_text(context.data),
     }
-    with Workers(Bench("data", cpu), [cpu], threads=1) as pool:
+    with Workers(WorkerContext("data", cpu), [cpu], threads=1) as pool:
         ended = dict(pool.run(jobs))
     assert "died" in ended["dies"]
     assert (ended["after"], file.read_text()) == (None, "data")
 
 
 def test_a_folder_that_is_not_this_studys_is_left_alone(report, inputs, dataset, tmp_path):
-    with sole_writer(report.folder, ""), pytest.raises(BlockingIOError, match="running a study"):
+    with write_lock(report.folder, ""), pytest.raises(BlockingIOError, match="running a study"):
         study(*inputs, report.folder)
     other = qphead.experiments.inputs.splits.as_dataset(inputs[1])
     other = replace(other, splits=other.splits | {"test": other.split("test").select(slice(3))})

@@ -11,7 +11,7 @@ from qphead.experiments import evaluate, predict_files
 from qphead.experiments.runs.storage import read_tensors, write_tensors
 from sgg_backbone import DataError, Evaluator, Vocabulary
 
-FORMAT_1 = Path(__file__).with_name("format_1")
+FORMAT_1 = Path(__file__).parents[1] / "format_1"
 BOXES = [[100, 100, 160, 250], [112, 88, 148, 110], [300, 200, 440, 270]]
 
 

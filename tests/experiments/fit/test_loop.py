@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from qphead.experiments import RunFolder, configure, evaluate, load, train
-from qphead.experiments.fit import loop as training
+from qphead.experiments.fit import loop
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.models import DivergedError
 
@@ -64,7 +64,7 @@ def test_a_resumed_run_keeps_its_length_whatever_the_default_has_become(
 def test_a_failure_while_saving_is_repaired_by_resuming(
     run, dataset, config, tmp_path, monkeypatch
 ):
-    write = training.write_tensors
+    write = loop.write_tensors
 
     def full_disk(path, tensors, notes):
         if path.name == "resume.safetensors" and tensors["step"] == 6:
@@ -72,7 +72,7 @@ def test_a_failure_while_saving_is_repaired_by_resuming(
         write(path, tensors, notes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "write_tensors", full_disk)
+        patch.setattr(loop, "write_tensors", full_disk)
         with pytest.raises(OSError, match="No space"):
             train(dataset, tmp_path, config, device="cpu")
     train(dataset, tmp_path, resume=True, device="cpu")

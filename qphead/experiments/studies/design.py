@@ -1,4 +1,4 @@
-"""From a study to the runs that it needs. Rows with equal settings share their runs."""
+"""Expanding a study into its table rows and training runs. Equal settings share one run."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from itertools import count, product
 from typing import Any
 
 from qphead.experiments.config.run import SCHEMA, Config, configure
-from qphead.experiments.inputs.splits import completed
+from qphead.experiments.inputs.splits import with_data_defaults
 from qphead.experiments.studies.spec import INFERENCE, Inference, Study, Variant
 from sgg_backbone.data import Dataset
 
@@ -47,11 +47,11 @@ class Arm:
         return _join(self.variant, self.point) or "defaults"
 
 
-class Plan:
-    """The arms of a study, and every run behind them.
+class Design:
+    """The arms of a study, and every run that they need.
 
     Args:
-        study: What to plan.
+        study: The variants, the grids and the seeds.
         dataset: Decides the default networks of SGCls and SGDet.
         existing: The runs already in the folder, by name. One that fits is used again.
         taken: Further names that a new run must not get.
@@ -73,8 +73,9 @@ class Plan:
     ) -> None:
         self.study, self._overrides, self._paper = study, SCHEMA.dotted(overrides), paper
         self._dataset = dataset
+        self._shared = SCHEMA.combine(study.settings, {} if paper else study.schedule)
         self._names = {config.model_dump_json(): name for name, config in existing.items()}
-        # A head knows its backbone by name, so a deleted one's name must not pass to another run.
+        # A head's run refers to its backbone by name, so a deleted backbone's name is not reused.
         self._taken = {*existing, *taken, *(each.frozen_backbone for each in existing.values())}
         self.runs: dict[str, Run] = {}
         chosen = {name: study.variant(name) for name in only or study.variants}
@@ -131,9 +132,8 @@ class Plan:
     def _settings(self, name: str, varied: dict[str, Any]) -> dict[str, Any]:
         if clash := SCHEMA.dotted(varied).keys() & self._overrides.keys():
             raise ValueError(f"the study varies {min(clash)}, so it cannot be set for all runs.")
-        schedule = {} if self._paper else self.study.schedule
         own = self.study.variant_settings[name]
-        return SCHEMA.combine(self.study.settings, schedule, own, varied, self._overrides)
+        return SCHEMA.combine(self._shared, own, varied, self._overrides)
 
     def _run(self, name: str, varied: dict[str, Any], seed: int) -> Run:
         variant = self.study.variant(name)
@@ -150,7 +150,7 @@ class Plan:
                 f"preset must be a name and paper true or false, not {preset!r}, {paper!r}."
             )
         config = configure(settings | {"seed": seed}, preset=preset, paper=paper)
-        config = completed(config, self._dataset)
+        config = with_data_defaults(config, self._dataset)
         if source and (config.model, config.features) != (
             source.config.model,
             source.config.features,
@@ -190,7 +190,17 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 def value_text(value: Any) -> str:
     """Write a setting's value as a TOML file has it, without quotes."""
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    value = plain_value(value)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def plain_value(value: Any) -> Any:
+    """Return a setting's value for JSON, where a class, a function or a circuit is its name."""
+    return json.loads(json.dumps(value, default=_name_of))
+
+
+def _name_of(thing: Any) -> str:
+    return getattr(thing, "__name__", None) or str(getattr(thing, "name", thing))
 
 
 def _of_training(settings: Mapping[str, Any]) -> dict[str, Any]:

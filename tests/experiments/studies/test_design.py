@@ -3,13 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qphead.experiments.studies import BUILT_IN
-from qphead.experiments.studies.plan import Plan
+from qphead.experiments.studies.design import Design
 from qphead.experiments.studies.reports.columns import check_columns
 from qphead.experiments.studies.spec import Study, Variant, read_study
 
 
 def plan(dataset, study, existing=None, overrides=None, **options):
-    return Plan(read_study(study), dataset, existing or {}, overrides=overrides or {}, **options)
+    return Design(read_study(study), dataset, existing or {}, overrides=overrides or {}, **options)
 
 
 @pytest.mark.parametrize("paper", [False, True])

@@ -1,4 +1,4 @@
-"""Hashes of all that a run reads, by which stored results are known to be for the same input."""
+"""Hashes of a run's data, to check that stored results were made from the same input."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from qphead.experiments.config.run import Config
-from sgg_backbone.nn import distributed
-from sgg_backbone.io.cache import content_digest
 from sgg_backbone.data import Dataset
 from sgg_backbone.data.stored import chunks
 from sgg_backbone.features.networks import NetworkName
+from sgg_backbone.io.cache import content_digest
+from sgg_backbone.nn import distributed
 
 _TRAINING = ("train", "val")
 
@@ -24,7 +24,7 @@ def fingerprint(dataset: Dataset, splits: Sequence[str] = _TRAINING) -> str:
         arrays = [scenes.boxes, scenes.labels, scenes.box_offsets]
         arrays += [scenes.relations, scenes.relation_offsets]
         if scenes.features is not None:
-            # Stored folders hold this hash, so it keeps its sample. `visual_fingerprint` has all.
+            # Only a sample, as in stored folders' hashes. `visual_fingerprint` reads every row.
             arrays.append(scenes.features[:: len(scenes.features) // 1000 + 1])
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)
@@ -51,7 +51,7 @@ def visual_fingerprint(
 
 
 def input_fingerprints(dataset: Dataset, config: Config) -> dict[str, str]:
-    """Hash what training reads besides the annotations, under the names that a message uses."""
+    """Hash what training reads besides the annotations, under the names that errors use."""
     photos = config.features is not None
     found = {"photos" if photos else "features": visual_fingerprint(dataset, photos)}
     if config.detector and (path := Path(NetworkName.parse(config.detector).source)).is_absolute():
@@ -60,7 +60,7 @@ def input_fingerprints(dataset: Dataset, config: Config) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def same_everywhere(identity: object, source: str) -> None:
+def require_same_on_all_processes(identity: object, source: str) -> None:
     """Refuse data whose fingerprints differ between the processes of ``torchrun``."""
     if any(each != identity for each in distributed.on_each(lambda: identity)):
         raise ValueError(f"{source} differs between the machines. Give each the same data.")

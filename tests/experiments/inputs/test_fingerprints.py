@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from qphead.experiments import configure, load, study, train
-from qphead.experiments.runs.fingerprints import fingerprint
+from qphead.experiments.inputs.fingerprints import fingerprint
 from tests.tiny_vision import painted_dataset, save_extractor
 
 QUICK = {"training.epochs": 1, "training.validations": 1, "head": "linear"}

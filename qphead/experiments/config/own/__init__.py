@@ -1,0 +1,1 @@
+"""The user's own circuits, classes and functions, as values of settings."""

@@ -180,10 +180,7 @@ class QuantumLayer(ConnectorModule):
         )
 
     def frozen(self) -> AbstractContextManager[None]:
-        """Return a context in which the weights are constants, and the unitary is built once.
-
-        Changes to the weights inside it may go unnoticed, and the weights get no gradient.
-        """
+        """Return a context in which, for this thread, the weights get no gradient."""
         return self._runner.frozen()
 
     @property

@@ -20,14 +20,14 @@ def random_angle(rng):
     ]
 
 
-def random_circuit(rng, num_qubits, length):
+def random_circuit(rng, num_qubits, length, max_matrix_qubits=5):
     circuit = QuantumCircuit(num_qubits)
     fitting = [gate for gate in STANDARD.values() if gate.num_qubits <= min(num_qubits, 3)]
     for _ in range(length):
         gate = fitting[rng.integers(len(fitting))]
         if rng.random() < 0.1:
             size = rng.integers(1, num_qubits + 1)
-            gate = gates.UnitaryGate(random_unitary(2 ** min(size, 5), seed=rng))
+            gate = gates.UnitaryGate(random_unitary(2 ** min(size, max_matrix_qubits), seed=rng))
         elif gate.params:
             gate = gate.base_class(*(random_angle(rng) for _ in gate.params))
         circuit.append(gate, rng.permutation(num_qubits)[: gate.num_qubits].tolist())

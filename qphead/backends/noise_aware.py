@@ -16,7 +16,8 @@ from qphead.backends.device.executors.lookup import Device
 from qphead.backends.device.noise.noise_models import check_noise_is_calibrated
 from qphead.backends.device.options import DEFAULT_SHOTS
 from qphead.backends.exact import ExactBackend
-from qphead.backends.replay import Replay, is_recomputing
+from qphead.backends.replay import Replay
+from qphead.backends.torch_internals import is_recomputing
 from qphead.circuits import HeadCircuit, Observables
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from boltons.cacheutils import LRI
 
+from qphead.backends.torch_internals import is_recomputing
+
 T = TypeVar("T")
 _VALUES_COMPARED = 8
 
@@ -43,8 +45,3 @@ class Replay(Generic[T]):
                 "checkpoint."
             )
         return self._results[key][1]
-
-
-def is_recomputing() -> bool:
-    """Whether this thread is inside a backward pass. PyTorch has no public way to ask."""
-    return torch._C._current_graph_task_id() != -1

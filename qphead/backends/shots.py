@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qphead.backends.replay import Replay, is_recomputing
+from qphead.backends.replay import Replay
+from qphead.backends.torch_internals import is_recomputing
 
 # A call draws once for each chunk of its batch and each group of observables.
 _DRAWS_KEPT = 2**14

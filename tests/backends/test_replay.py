@@ -66,3 +66,10 @@ def test_a_copy_goes_on_with_the_same_stream():
     layer, x = model_on("exact")[1], torch.ones(5, 2)
     layer(x)
     assert_close(deepcopy(layer)(x), layer(x))
+
+
+def test_a_users_own_backward_pass_draws_fresh_samples():
+    layer, x, found = model_on("exact")[1], torch.ones(5, 2, requires_grad=True), []
+    x.register_hook(lambda _: found.extend([layer(x), layer(x)]))
+    x.sum().backward()
+    assert not torch.equal(*found)

@@ -1,4 +1,4 @@
-"""Exact simulation: a Qiskit circuit compiled once into batched torch operations."""
+"""Exact simulation: a Qiskit circuit compiled once into a plan, and two executors of it."""
 
 from qphead.backends.exact.backend import ExactBackend
 from qphead.backends.exact.memory import check_fits

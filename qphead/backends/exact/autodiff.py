@@ -2,10 +2,9 @@
 
 Ordinary backpropagation takes the simulator's own backward pass as a single node. ``torch.compile``
 gets the same two passes as custom operators. Higher derivatives, forward mode and ``torch.func``
-differentiate the operations of the forward pass themselves.
+differentiate the PyTorch executor's operations themselves.
 """
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from secrets import randbits
@@ -15,7 +14,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from qphead.backends.exact import tracing
+from qphead.backends import torch_internals
 
 
 class Passes(Protocol):
@@ -25,11 +24,15 @@ class Passes(Protocol):
     num_outputs: int
     gives_states: bool
 
-    @property
-    def forward(self) -> Callable[..., tuple[Tensor, Any]]: ...
+    def forward(
+        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool = False, keep: bool = False
+    ) -> tuple[Tensor, Any]: ...
 
-    @property
-    def backward(self) -> Callable[..., tuple[Tensor, Any]]: ...
+    def backward(
+        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any
+    ) -> tuple[Tensor, Tensor]: ...
+
+    def traceable(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor: ...
 
 
 # A custom operator takes no Python object, so it finds its simulator by a number.
@@ -47,7 +50,11 @@ def register(passes: Passes) -> Tensor:
 
 def call(passes: Passes, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
     """Run the forward pass so that whatever is differentiating it can."""
-    if tracing.is_transformed() or tracing.has_tangent(inputs) or tracing.has_tangent(weights):
+    if (
+        torch_internals.is_transformed()
+        or torch_internals.has_tangent(inputs)
+        or torch_internals.has_tangent(weights)
+    ):
         if sample:
             raise ValueError(
                 "Shot noise cannot be transformed or traced. Its gradients are the exact ones, "
@@ -64,15 +71,16 @@ def call(passes: Passes, inputs: Tensor, weights: Tensor, heads: int, sample: bo
         return _forward_operator(
             inputs, weights, passes.handle, heads, draw, heads * passes.num_outputs, dtype
         )
-    with _full_precision(inputs):
-        if torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad):
-            return _Simulate.apply(inputs, weights, heads, sample, passes)
-        return passes.forward(inputs, weights, heads, sample=sample)[0]
+    if torch_internals.is_intercepted() and not sample:
+        return _plain(passes, inputs, weights, heads)
+    if torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad):
+        return _Simulate.apply(inputs, weights, heads, sample, passes)
+    return passes.forward(inputs, weights, heads, sample=sample)[0]
 
 
 def _plain(passes: Passes, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
     with _full_precision(inputs):
-        return passes.forward(inputs, weights, heads, plain=True)[0]
+        return passes.traceable(inputs, weights, heads)
 
 
 def _full_precision(like: Tensor) -> AbstractContextManager:
@@ -85,27 +93,34 @@ class _Simulate(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weights: Tensor, heads: int, sample: bool, passes: Passes
     ) -> Tensor:
-        # The tape hangs on a saved tensor, so that checkpointing frees it with the others.
-        keeper = torch.empty(0)
-        result, vars(keeper)["tape"] = passes.forward(inputs, weights, heads, sample, record=True)
-        ctx.save_for_backward(inputs, weights, keeper)
+        result, kept = passes.forward(inputs, weights, heads, sample, keep=True)
+        if kept is None:
+            ctx.save_for_backward(inputs, weights)
+        else:
+            # The states hang on a saved tensor, so that checkpointing frees them with the others.
+            holder = torch.empty(0)
+            vars(holder)["kept"] = kept
+            ctx.save_for_backward(inputs, weights, holder)
         ctx.heads, ctx.passes = heads, passes
-        # Autograd forbids changing a view in place, and this one's base is ours alone.
-        return result if result._base is None else result.detach()
+
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weights, keeper = ctx.saved_tensors
-        tape = vars(keeper).pop("tape", None)
+        inputs, weights, *holder = ctx.saved_tensors
+        kept = vars(holder[0]).pop("kept", None) if holder else None
         with _full_precision(inputs):
-            if torch.is_grad_enabled() or tracing.is_transformed() or tracing.is_batched(gradient):
+            if (
+                torch.is_grad_enabled()
+                or torch_internals.is_transformed()
+                or torch_internals.is_batched(gradient)
+            ):
                 _, pull_back, *_ = torch.func.vjp(
                     partial(_plain, ctx.passes, heads=ctx.heads), inputs, weights
                 )
                 found = pull_back(gradient)
             else:
-                wanted = ctx.needs_input_grad[1]
-                found = ctx.passes.backward(inputs, weights, ctx.heads, gradient, tape, wanted)
+                found = ctx.passes.backward(inputs, weights, ctx.heads, gradient, kept)
         return *found, None, None, None
 
 
@@ -129,7 +144,7 @@ def _backward_operator(
     inputs: Tensor, weights: Tensor, handle: Tensor, heads: int, gradient: Tensor
 ) -> tuple[Tensor, Tensor]:
     with _full_precision(inputs), torch.no_grad():
-        found = _BY_HANDLE[int(handle)].backward(inputs, weights, heads, gradient, None, True)
+        found = _BY_HANDLE[int(handle)].backward(inputs, weights, heads, gradient, None)
     return found[0].contiguous(), found[1].contiguous()
 
 

@@ -10,7 +10,7 @@ from qphead.backends.base import Backend, Runner
 from qphead.backends.exact.memory import check_fits
 from qphead.backends.exact.simulator import Simulator
 from qphead.backends.shots import ShotNoise
-from qphead.circuits import AmplitudeEncoding, HeadCircuit
+from qphead.circuits import HeadCircuit
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,7 @@ class _ExactRunner(Runner):
             head.loads_amplitudes,
             sampler=None if shots is None else ShotNoise(shots, seed),
         )
-        self._takes_features = head.loads_amplitudes or not isinstance(
-            head.encoding, AmplitudeEncoding
-        )
+        self._takes_features = not head.maps_features
 
     def __call__(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
         inputs = features if self._takes_features else self.head.input_values(features)

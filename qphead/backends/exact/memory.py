@@ -1,20 +1,10 @@
 """The memory of a simulation."""
 
-import numpy as np
 import psutil
 import torch
 
 # The adjoint method holds a state and its dual, before and after a step, plus indices and squares.
 _WORKING_STATES = 8
-
-
-def warm_allocator() -> None:
-    """Allocate and free one large block, without touching it.
-
-    Until glibc has seen that happen, it hands each freed state back to the kernel, and faulting
-    the pages in again takes about as long as the simulation.
-    """
-    np.empty(31 * 2**20, np.uint8)
 
 
 def check_fits(

@@ -1,51 +1,37 @@
 """Run a compiled circuit on batches of inputs, for all heads at once."""
 
-import math
+import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
 
-from qphead.backends.exact import autodiff, tracing
-from qphead.backends.exact.arrays import Array, library
-from qphead.backends.exact.binding import Binding
-from qphead.backends.exact.chunk import Chunk
-from qphead.backends.exact.compiler import Plan, cast, compile_plan
-from qphead.backends.exact.measurement import Sampler
-from qphead.backends.exact.memory import check_fits, warm_allocator
-from qphead.backends.exact.operands import Gradients, Totals
+from qphead.backends import torch_internals
+from qphead.backends.exact import autodiff
+from qphead.backends.exact.compile.angles import WEIGHTS
+from qphead.backends.exact.compile.compiler import compile_plan
+from qphead.backends.exact.compile.operations import Fixed
+from qphead.backends.exact.memory import check_fits
+from qphead.backends.exact.sampling import Sampler, Settings
+from qphead.backends.exact.tensors.executor import TorchExecutor, chunks
+from qphead.backends.exact.tensors.linear import Place
 from qphead.circuits import Observables
 
-# Amplitudes evolved together: what fits a CPU's cache, or keeps a GPU busy.
-_CPU_CHUNK = 2**18
-_GPU_CHUNK = 2**25
-# Up to this many amplitudes, a call on the CPU runs in NumPy.
-_NUMPY_LIMIT = 2**13
-# Past this many amplitudes, not even a batch's final states are kept for the backward pass.
-_RECOMPUTE_FROM = 2**25
+if TYPE_CHECKING:
+    from qphead.backends.exact.kernels.executor import KernelExecutor
 
-# A precision, and a device or ``None`` for NumPy.
-Place = tuple[torch.dtype, torch.device | None]
-
-
-class Tape(NamedTuple):
-    """What a forward pass keeps. Chunks that are missing are computed again."""
-
-    place: Place
-    binding: Binding
-    chunks: list[Chunk]
+T = TypeVar("T")
+_PRECISIONS = (torch.float32, torch.float64)
 
 
 class _Frozen(threading.local):
-    """What a thread keeps while it is inside ``frozen``."""
-
-    bindings: dict[Place, Binding] | None = None
+    active = False
 
 
 class Simulator:
@@ -59,7 +45,10 @@ class Simulator:
             up to a global phase that may depend on the parameters.
         loads_amplitudes: Whether the inputs are the features of an ``AmplitudeEncoding`` that
             precedes the circuit, instead of parameters.
-        sampler: Replaces the outcome weights of each measurement by a sample of them.
+        sampler: Replaces the probabilities of each measurement by a sample of them.
+
+    Attributes:
+        plan: The compiled circuit, which can be printed.
     """
 
     def __init__(
@@ -71,24 +60,24 @@ class Simulator:
         loads_amplitudes: bool = False,
         sampler: Sampler | None = None,
     ) -> None:
-        self.num_qubits: int = circuit.num_qubits
-        self.gives_states = observables is None
-        self.num_outputs = len(observables) if observables else 2**self.num_qubits
-        check_fits(self.num_qubits, 1, torch.float32, torch.device("cpu"))
-        plan = compile_plan(circuit, input_params, weight_params, observables, loads_amplitudes)
-        self._master, self._sampler = plan, sampler
-        self._needs_norm = loads_amplitudes and not observables
+        check_fits(circuit.num_qubits, 1, torch.float32, torch.device("cpu"))
+        self.plan = compile_plan(
+            circuit, input_params, weight_params, observables, loads_amplitudes
+        )
+        self.gives_states, self.num_outputs = observables is None, self.plan.num_outputs
+        self._observables, self._sampler = observables, sampler
+        self._widths = self.plan.num_inputs, self.plan.sources.sizes[WEIGHTS]
+        self._has_matrix = any(isinstance(step, Fixed) for step in self.plan.steps)
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": {}, "_frozen": None, "handle": None}
+        rebuilt = ("_built", "_frozen", "handle", "_kernels", "_of_states")
+        return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._plans: dict[Place, Plan] = {}
-        self._frozen = _Frozen()
-        self.handle = autodiff.register(self)
-        warm_allocator()
+        self._built: dict[tuple[object, Place], Any] = {}
+        self._frozen, self.handle = _Frozen(), autodiff.register(self)
 
     def __call__(
         self, inputs: Tensor, weights: Tensor | None = None, sample: bool = True
@@ -97,124 +86,100 @@ class Simulator:
         heads, batch, _ = inputs.shape
         weights = inputs.new_zeros(0) if weights is None else weights.flatten()
         result = self.side_by_side(inputs.transpose(0, 1).flatten(1), weights, heads, sample)
-        result = result.reshape(batch, heads, -1).transpose(0, 1)
-        return result / result.norm(dim=2, keepdim=True) if self._needs_norm else result
+        return result.reshape(batch, heads, -1).transpose(0, 1)
 
     def side_by_side(self, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
         """The same for ``(batch, heads · inputs)`` and flat weights, as a layer has them."""
-        if self._frozen.bindings is not None:
+        if self._frozen.active:
             weights = weights.detach()
         return autodiff.call(self, inputs, weights, heads, sample and self._sampler is not None)
 
-    def prepare(self, dtype: torch.dtype, device: torch.device | None) -> Plan:
-        """Return the plan with its constants on ``device``, where they are put once."""
-        if (dtype, device) not in self._plans:
-            if tracing.is_intercepted():
-                return cast(self._master, dtype, device)
-            with torch.inference_mode(False):
-                self._plans[dtype, device] = cast(self._master, dtype, device)
-        return self._plans[dtype, device]
+    def prepare(self, dtype: torch.dtype, device: torch.device) -> None:
+        """Put the plan's constants on an accelerator now, so that no call has to."""
+        if device.type != "cpu":
+            self._constants(TorchExecutor, self.plan, Place(dtype, device))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Treat the weights as constants, and keep what is computed from them."""
-        outer, self._frozen.bindings = self._frozen.bindings, {}
+        """Treat the weights as constants in this thread."""
+        outer, self._frozen.active = self._frozen.active, True
         try:
             yield
         finally:
-            self._frozen.bindings = outer
+            self._frozen.active = outer
 
-    @np.errstate(all="ignore")
+    def executor(self, inputs: Tensor) -> "KernelExecutor | TorchExecutor":
+        """Return the kernels for tensors on the CPU, unless the plan has a dense matrix."""
+        if inputs.is_cpu and not self._has_matrix:
+            return self._kernels
+        return self._constants(TorchExecutor, self.plan, Place(inputs.dtype, inputs.device))
+
     def forward(
-        self,
-        inputs: Tensor,
-        weights: Tensor,
-        heads: int,
-        sample: bool = False,
-        record: bool = False,
-        plain: bool = False,
-    ) -> tuple[Tensor, Tape]:
-        """Return the result and a tape, which with ``record`` spares ``backward`` work.
+        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool = False, keep: bool = False
+    ) -> tuple[Tensor, Any]:
+        """Return the result and, with ``keep``, what spares ``backward`` work."""
+        self._check(inputs, weights, heads)
+        if sample:
+            return self._sampled(inputs, weights, heads), None
+        return self.executor(inputs).forward(inputs, weights, heads, keep)
 
-        With ``plain`` it is torch operations alone, with no cache and no chunks, for PyTorch to
-        follow.
-        """
-        # A traced batch size is a symbol, on which no choice may depend.
-        batch = inputs.shape[0] if type(inputs.shape[0]) is int else 1
-        if self.gives_states and batch > 1:
-            check_fits(self.num_qubits, 1 + heads * batch // 4, inputs.dtype, inputs.device)
-        tape = self._begin(weights, heads, batch, in_torch=sample or plain, fresh=plain)
-        keep = record and heads * batch << self.num_qubits <= _RECOMPUTE_FROM
-        results = []
-        for part in self._split(inputs, heads, tape.place, whole=plain):
-            chunk = Chunk(tape.binding, part, batch, self._sampler if sample else None)
-            results.append(chunk.result)
-            if keep:
-                tape.chunks.append(chunk)
-        return _side_by_side(results), tape
-
-    @np.errstate(all="ignore")
     def backward(
-        self,
-        inputs: Tensor,
-        weights: Tensor,
-        heads: int,
-        gradient: Tensor,
-        tape: Tape | None,
-        wants_weights: bool,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the gradients of the inputs and, if they are wanted, of the weights."""
-        place, binding, chunks = tape or self._begin(
-            weights, heads, len(inputs), fresh=wants_weights
-        )
-        totals, of_inputs = Gradients(Totals(), Totals() if wants_weights else None), []
-        for part, of_result in zip(
-            self._split(inputs, heads, place), self._split(gradient, heads, place), strict=True
-        ):
-            chunk = chunks.pop(0) if chunks else Chunk(binding, part, inputs.shape[0], None)
-            found = chunk.pull_back(of_result, totals)
-            of_inputs.append(library(part).zeros_like(part) if found is None else found)
-        if not wants_weights:
-            return _side_by_side(of_inputs), None
-        found = binding.pull_back(totals)
-        of_weights = torch.zeros_like(weights) if found is None else _tensor(found.reshape(-1))
-        return _side_by_side(of_inputs), of_weights
+        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Return the gradients of the inputs and of the weights."""
+        self._check(inputs, weights, heads)
+        return self.executor(inputs).backward(inputs, weights, heads, gradient, kept)
 
-    def _begin(
-        self, weights: Tensor, heads: int, batch: int, in_torch: bool = False, fresh: bool = False
-    ) -> Tape:
-        watched, kept = tracing.is_intercepted(), self._frozen.bindings
-        small = weights.is_cpu and heads * batch << self.num_qubits <= _NUMPY_LIMIT
-        place = weights.dtype, None if small and not (watched or in_torch) else weights.device
-        shared = _array(weights, place).reshape(heads, 1, weights.shape[0] // heads)
-        if kept is None or fresh or watched:
-            return Tape(place, Binding(self.prepare(*place), shared, batch), [])
-        if place not in kept:
-            kept[place] = Binding(self.prepare(*place), shared * 1, math.inf)
-        return Tape(place, kept[place], [])
+    def traceable(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
+        """Return the result from operations that PyTorch can follow and differentiate."""
+        executor = self._constants(TorchExecutor, self.plan, Place(inputs.dtype, inputs.device))
+        return executor.traceable(inputs, weights, heads)
 
-    def _split(self, values: Tensor, heads: int, place: Place, whole: bool = False) -> list[Array]:
-        """Cut ``(batch, heads · n)`` into chunks ``(heads, rows, n)``."""
-        batch, width = values.shape
-        by_head = _array(values, place).reshape(batch, heads, width // heads).swapaxes(0, 1)
-        rows = max(1, ((_CPU_CHUNK if values.is_cpu else _GPU_CHUNK) >> self.num_qubits) // heads)
-        if whole or batch <= rows:
-            return [by_head]
-        return [by_head[:, start : start + rows] for start in range(0, batch, rows)]
+    def _check(self, inputs: Tensor, weights: Tensor, heads: int) -> None:
+        """Refuse what would make the kernels read past the end of a tensor."""
+        (batch, width), widths = inputs.shape, self._widths
+        if width != heads * widths[0] or weights.shape != (heads * widths[1],):
+            raise ValueError(
+                f"{heads} heads take {heads * widths[0]} inputs and {heads * widths[1]} weights, "
+                f"but they were given {width} and the shape {tuple(weights.shape)}."
+            )
+        if inputs.dtype != weights.dtype or inputs.dtype not in _PRECISIONS:
+            raise TypeError(
+                f"Inputs and weights must both be float32 or both float64, not {inputs.dtype} and "
+                f"{weights.dtype}."
+            )
+        if self.gives_states and batch > 1:
+            check_fits(self.plan.num_qubits, 1 + heads * batch // 4, inputs.dtype, inputs.device)
 
+    def _sampled(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
+        assert self._sampler is not None
+        place, parts = Place(inputs.dtype, inputs.device), []
+        settings = self._constants(Settings, self._observables, place)
+        for part in chunks(inputs, heads, self.plan.num_qubits):
+            states, _ = self._of_states.executor(part).forward(part, weights, heads, False)
+            parts.append(settings.estimate(states.view(len(part), heads, -1), self._sampler))
+        return torch.cat([each.flatten(1) for each in parts])
 
-def _array(values: Tensor, place: Place) -> Array:
-    return values if place[1] else np.ascontiguousarray(values.numpy(force=True))
+    @cached_property
+    def _of_states(self) -> "Simulator":
+        """The same steps with nothing measured. The phases that they leave out change no count."""
+        other = Simulator.__new__(Simulator)
+        plan = dataclasses.replace(self.plan, terms=(), num_outputs=2**self.plan.num_qubits)
+        other.__setstate__(self.__getstate__() | {"plan": plan})
+        return other
 
+    @cached_property
+    def _kernels(self) -> "KernelExecutor":
+        # Numba takes a moment to import, and a GPU needs none of it.
+        from qphead.backends.exact.kernels.executor import KernelExecutor
 
-def _tensor(values: Array) -> Tensor:
-    return torch.from_numpy(values) if type(values) is np.ndarray else values
+        return KernelExecutor(self.plan)
 
-
-def _side_by_side(chunks: list[Array]) -> Tensor:
-    """Join chunks ``(heads, rows, n)`` into a tensor ``(batch, heads · n)``."""
-    parts = [chunk.swapaxes(0, 1) for chunk in chunks]
-    # Always a copy, since a tape may hold the chunks.
-    alone = len(parts) == 1 and type(parts[0]) is np.ndarray
-    whole = parts[0].copy() if alone else library(parts[0]).concatenate(parts)
-    return _tensor(whole.reshape(whole.shape[0], whole.shape[1] * whole.shape[2]))
+    def _constants(self, kind: Callable[[Any, Place], T], source: object, place: Place) -> T:
+        """Return ``kind(source, place)``, built once unless its tensors might be stand-ins."""
+        if (kind, place) not in self._built:
+            if torch_internals.is_intercepted():
+                return kind(source, place)
+            with torch.inference_mode(False):
+                self._built[kind, place] = kind(source, place)
+        return self._built[kind, place]

@@ -18,10 +18,11 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
-from qphead.backends.exact import Simulator, binding, evolution, linear, simulator, tracing
-from qphead.backends.exact.compiler import compile_plan
-from tests.random_circuits import STANDARD, W, X, random_angle, random_circuit
-from tests.references import as_function, statevector_outputs, with_gradients
+from qphead.backends.exact import Simulator
+from tests.random_circuits import STANDARD, W, X, random_circuit
+from tests.references import as_function, statevector_outputs
+
+pytestmark = pytest.mark.usefixtures("executor")
 
 
 def layer_of(circuit, **options):
@@ -76,69 +77,6 @@ def test_states_match_up_to_a_phase(seed, num_qubits):
     for row, state in zip(values[0], states[0].numpy(), strict=True):
         expected = Statevector(circuit.assign_parameters(row)).data
         assert abs(np.vdot(expected, state)) == pytest.approx(1, abs=1e-10)
-
-
-def shallow_circuit(rng, num_qubits):
-    """Two random halves, with as many gates across the middle as still let it be cut."""
-    circuit, middle = QuantumCircuit(num_qubits), (num_qubits + 1) // 2
-    halves = range(middle), range(middle, num_qubits)
-    for crossings_left in reversed(range(rng.integers(2, len(halves[1]) + 2))):
-        for half in halves:
-            circuit.compose(random_circuit(rng, len(half), rng.integers(5)), half, inplace=True)
-        ends = rng.permutation([rng.choice(half) for half in halves]).tolist()
-        for qubit in ends:
-            circuit.ry(random_angle(rng), qubit)
-        if crossings_left:
-            angle = random_angle(rng)
-            across = [gates.CXGate(), gates.CZGate(), gates.RZXGate(angle), gates.CRYGate(angle)]
-            circuit.append(across[rng.integers(len(across))], ends)
-    return circuit
-
-
-@given(st.integers(0, 10**6), st.integers(5, 12), st.booleans())
-def test_shallow_circuits_are_cut(seed, num_qubits, two_groups):
-    circuit = shallow_circuit(np.random.default_rng(seed), num_qubits)
-    inputs = [each for each in circuit.parameters if each in X]
-    weights = [each for each in circuit.parameters if each in W]
-    assert compile_plan(circuit, inputs, weights, None, False).branches > 1
-    check(circuit, observables=["X" * num_qubits, "Y" * num_qubits] if two_groups else "z")
-
-
-@pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(
-    "limits",
-    [
-        [(evolution, "_MEMO_LIMIT", 0)],
-        [(evolution, "_MEMO_LIMIT", 0), (simulator, "_CPU_CHUNK", 2**8)],
-        [(simulator, "_CPU_CHUNK", 2**10), (simulator, "_RECOMPUTE_FROM", 0)],
-        [(binding, "_PASS_COST", 10**6)],
-        [(linear, "_DENSE_LIMIT", 0)],
-    ],
-    ids=["adjoint", "chunks", "recomputed", "unitaries", "split tables"],
-)
-@pytest.mark.parametrize("numpy_limit", [0, 2**30], ids=["torch", "numpy"])
-def test_every_route_gives_what_autograd_does(monkeypatch, seed, limits, numpy_limit):
-    def build():
-        if seed < 2:
-            return QuantumLayer(5, 3, 2, ["amplitude", "angle"][seed], seed=0).double()
-        if seed == 8:
-            return layer_of(gates.z_feature_map(6).compose(gates.efficient_su2(6)), num_heads=2)
-        if seed == 9:
-            return layer_of(shallow_circuit(np.random.default_rng(0), 7), num_heads=2)
-        return layer_of(random_circuit(np.random.default_rng(seed), 5, 30), num_heads=2)
-
-    monkeypatch.setattr(binding, "_MAX_UNITARY_ENTRIES", 0)
-    layer = build()
-    x = sample(layer, 300)
-    monkeypatch.setattr(tracing, "is_transformed", lambda: True)
-    expected = with_gradients(as_function(layer), x, layer.weight)
-    monkeypatch.undo()
-    monkeypatch.setattr(simulator, "_NUMPY_LIMIT", numpy_limit)
-    for limit in limits:
-        monkeypatch.setattr(*limit)
-    assert_close(
-        with_gradients(as_function(build()), x, layer.weight), expected, atol=1e-11, rtol=0
-    )
 
 
 @pytest.mark.parametrize("name", STANDARD)

@@ -1,4 +1,4 @@
-"""Read Qiskit's parameter expressions as linear combinations of a few source tensors.
+"""Read Qiskit's parameter expressions as linear combinations of a few sources.
 
 The sources are the inputs, the weights, and one for each kind of formula that is not linear. All
 the products in a feature map, say, are then a single multiplication.
@@ -11,11 +11,12 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from qiskit.circuit import Parameter, ParameterExpression
-from scipy import sparse
 
-from qphead.backends.exact.linear import Linear, linear
-from qphead.backends.exact.operands import FUNCTIONS, INPUTS, ONE, WEIGHTS, Affine, Formula
 from qphead.circuits.rewrite.translation import as_sympy
+
+INPUTS, WEIGHTS = 0, 1
+# The functions that an angle may contain, by the names of SymPy's classes.
+FUNCTIONS = ("Mul", "Pow", "Abs", "sign", "sin", "cos", "tan", "asin", "acos", "atan", "exp", "log")
 
 
 class Variable(NamedTuple):
@@ -45,16 +46,30 @@ class Angle:
         return Angle(self.constant * factor, terms)
 
 
+class Formula(NamedTuple):
+    """A source whose entries are one function of each of ``calls``, the tuples of arguments."""
+
+    source: int
+    name: str
+    per_sample: bool
+    calls: tuple[tuple[Angle, ...], ...]
+
+
 class Sources:
-    """The variables of a circuit, and the formulas of them that its angles use."""
+    """The variables of a circuit, and the formulas of them that its angles use.
+
+    Attributes:
+        sizes: The number of entries of each source.
+    """
 
     def __init__(self, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
-        self._sizes = {INPUTS: len(inputs), WEIGHTS: len(weights), ONE: 1}
+        self.sizes = {INPUTS: len(inputs), WEIGHTS: len(weights)}
         self._named = {
             parameter.name: Variable(source, position, per_sample=source == INPUTS)
             for source, listed in ((INPUTS, inputs), (WEIGHTS, weights))
             for position, parameter in enumerate(listed)
         }
+        self._names = {variable: name for name, variable in self._named.items()}
         self._source_of: dict[tuple, int] = {}
         self._calls: dict[tuple, dict[tuple[Angle, ...], int]] = {}
 
@@ -68,36 +83,20 @@ class Sources:
             raise ValueError(f"A gate's angle must be finite, but one is {value}.")
         return Angle(float(value))
 
-    def matrices(self, angles: Sequence[Angle]) -> dict[int, sparse.coo_array]:
-        """Return, for each source that is used, its coefficients ``(entries, angles)``."""
-        found: dict[int, list[tuple[float, int, int]]] = {}
-        for column, angle in enumerate(angles):
-            for variable, value in angle.terms:
-                found.setdefault(variable.source, []).append((value, variable.position, column))
-        result = {}
-        for source, entries in found.items():
-            values, *places = zip(*entries, strict=True)
-            shape = self._sizes[source], len(angles)
-            result[source] = sparse.coo_array((values, places), shape=shape)
-        return result
-
-    def formulas(self) -> tuple[Formula, ...]:
+    def formulas(self) -> list[Formula]:
         """Return the formulas, each after those that it reads."""
-        return tuple(
-            Formula(
-                self._source_of[kind],
-                kind[0],
-                kind[1],
-                tuple(self._affine(angles) for angles in zip(*calls, strict=True)),
-            )
+        return [
+            Formula(self._source_of[kind], kind[0], kind[1], tuple(calls))
             for kind, calls in self._calls.items()
-        )
+        ]
 
-    def _affine(self, angles: Sequence[Angle]) -> Affine:
-        maps: dict[int, Linear] = {
-            source: linear(matrix) for source, matrix in self.matrices(angles).items()
-        }
-        return Affine.of(maps, [angle.constant for angle in angles])
+    def text(self, angle: Angle) -> str:
+        """Write an angle with the circuit's names for its parameters."""
+        parts = [f"{angle.constant:.4g}"] if angle.constant or not angle.terms else []
+        for variable, value in angle.terms:
+            name = self._names.get(variable, f"f{variable.source}[{variable.position}]")
+            parts.append(name if value == 1 else f"{value:.4g} {name}")
+        return " + ".join(parts)
 
     def _from_name(self, name: str) -> Angle:
         if name not in self._named:
@@ -133,8 +132,8 @@ class Sources:
         per_sample = any(each.per_sample for each in arguments)
         # Calls share a source if they read the same sources, so none can depend on its own.
         kind = (name, per_sample, *(frozenset(v.source for v, _ in a.terms) for a in arguments))
-        source = self._source_of.setdefault(kind, len(self._sizes))
+        source = self._source_of.setdefault(kind, len(self.sizes))
         calls = self._calls.setdefault(kind, {})
         position = calls.setdefault(arguments, len(calls))
-        self._sizes[source] = len(calls)
+        self.sizes[source] = len(calls)
         return Angle(0.0, ((Variable(source, position, per_sample), 1.0),))

@@ -1,53 +1,22 @@
-"""Lower a Qiskit circuit to three kinds of operation, up to a global phase."""
+"""Lower a Qiskit circuit to constant matrices, flips and phases, up to a global phase."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, SessionEquivalenceLibrary
-from qiskit.circuit.library import CZGate, HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
+from qiskit.circuit.library import HamiltonianGate, HGate, SXGate, UnitaryGate, XGate
 from qiskit.quantum_info.operators.predicates import is_unitary_matrix
 from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator, HighLevelSynthesis
+from scipy.linalg import cossin, hadamard
 
-from qphead.backends.exact.angles import Angle, Sources
-from qphead.backends.exact.linear import parity_signs
+from qphead.backends.exact import tuning
+from qphead.backends.exact.compile.angles import Angle, Sources
+from qphead.backends.exact.compile.operations import ZERO, Fixed, Flip, Operation, Phase
 from qphead.circuits.rewrite.definitions import expanded, instructions
-
-
-@dataclass(eq=False)
-class Fixed:
-    """A constant matrix that is not diagonal; ``qubits[0]`` is the lowest bit of its index."""
-
-    qubits: tuple[int, ...]
-    matrix: np.ndarray
-    per_sample = False
-
-
-@dataclass(eq=False)
-class Flip:
-    """X on the last of ``qubits``, controlled by the other if there are two."""
-
-    qubits: tuple[int, ...]
-    per_sample = False
-
-
-@dataclass(eq=False)
-class Phase:
-    """exp(−i · angle / 2 · Z⊗…⊗Z) on ``qubits``. Every parameter ends up in one of these."""
-
-    qubits: tuple[int, ...]
-    angle: Angle
-
-    @cached_property
-    def per_sample(self) -> bool:
-        return self.angle.per_sample
-
-
-Operation = Fixed | Flip | Phase
+from qphead.circuits.rewrite.qubits import set_bits
 
 # For each gate: the Paulis that it turns about, and each one's share of its angle.
 _ROTATIONS = {
@@ -61,10 +30,8 @@ _X = XGate().to_matrix()
 _NATIVE = [
     *_ROTATIONS,
     *("x", "cx", "swap", "id", "y", "z", "h", "s", "sdg", "t", "tdg", "sx", "sxdg", "u"),
-    *("cz", "cy", "ch", "ecr", "iswap", "ccx", "ccz", "cswap", "unitary"),
+    *("cz", "ccz", "unitary"),
 ]
-# Entries smaller than this are rounding errors of double precision.
-_ZERO = 1e-15
 # A matrix that was once in single precision is unitary to about this.
 _UNITARY = 1e-5
 
@@ -73,26 +40,6 @@ def lower(circuit: QuantumCircuit, sources: Sources) -> list[Operation]:
     """Return the operations of a unitary circuit, and note its formulas in ``sources``."""
     operations = _walk(circuit, range(circuit.num_qubits), sources)
     return _cancel_inverses(list(operations))
-
-
-def without_final_phases(operations: Sequence[Operation], mixed: set[int]) -> list[Operation]:
-    """Drop the phases that cannot change a Z measurement of the qubits outside ``mixed``."""
-    kept, mixed = [], set(mixed)
-    for operation in reversed(operations):
-        if isinstance(operation, Fixed) or mixed.intersection(operation.qubits):
-            if not isinstance(operation, Phase):
-                mixed.update(operation.qubits)
-        elif isinstance(operation, Phase):
-            continue
-        kept.append(operation)
-    return kept[::-1]
-
-
-def controlled_x(qubits: tuple[int, ...]) -> Iterator[Operation]:
-    """Write CX so that only a phase acts on both of its qubits."""
-    yield Fixed(qubits[1:], _TO_Z["x"])
-    yield from _constant(qubits, CZGate().to_matrix())
-    yield Fixed(qubits[1:], _TO_Z["x"])
 
 
 def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:
@@ -176,19 +123,40 @@ def _rotation(
 
 def _constant(qubits: tuple[int, ...], matrix: np.ndarray) -> Iterator[Operation]:
     diagonal = np.diagonal(matrix)
-    if len(qubits) > 3 or np.abs(matrix - np.diag(diagonal)).max() > _ZERO:
-        yield Fixed(qubits, matrix)
-    else:
+    if np.abs(matrix - np.diag(diagonal)).max() < ZERO:
         yield from _phases(qubits, np.angle(diagonal), Angle(1.0))
+    elif 1 < len(qubits) <= tuning.MAX_DECOMPOSED_QUBITS:
+        yield from _multiplexed(qubits, matrix[None])
+    else:
+        yield Fixed(qubits, matrix)
+
+
+def _multiplexed(qubits: tuple[int, ...], blocks: np.ndarray) -> Iterator[Operation]:
+    """Lower a block-diagonal matrix by the cosine-sine decomposition, which is exact.
+
+    Each block becomes two half-size blocks, an RY on its highest qubit whose angle depends on all
+    other qubits, and two more half-size blocks.
+    """
+    half = blocks.shape[1] // 2
+    if not half:
+        yield from _phases(qubits, np.angle(blocks.ravel()), Angle(1.0))
+        return
+    parts = [cossin(block, half, half, separate=True) for block in blocks]
+    after, angles, before = (np.array(each) for each in zip(*parts, strict=True))
+    target = (qubits[half.bit_length() - 1],)
+    yield from _multiplexed(qubits, before.reshape(-1, half, half))
+    yield Fixed(target, _TO_Z["y"])
+    yield from _phases(qubits, np.stack([-angles, angles], axis=1).ravel(), Angle(1.0))
+    yield Fixed(target, _TO_Z["y"].conj().T)
+    yield from _multiplexed(qubits, after.reshape(-1, half, half))
 
 
 def _phases(qubits: tuple[int, ...], phases: np.ndarray, factor: Angle) -> Iterator[Operation]:
     """Write diag(exp(i · factor · phases)) as one phase for each product of Zs."""
-    shares = parity_signs(range(len(phases)), len(qubits)) @ phases * (-2 / len(phases))
+    shares = (hadamard(len(phases)) @ phases * (-2 / len(phases))).tolist()
     for mask in range(1, len(phases)):
-        if abs(shares[mask]) > _ZERO:
-            turned = tuple(qubit for bit, qubit in enumerate(qubits) if mask >> bit & 1)
-            yield Phase(turned, factor * float(shares[mask]))
+        if abs(shares[mask]) > ZERO:
+            yield Phase(tuple(qubits[bit] for bit in set_bits(mask)), factor * shares[mask])
 
 
 def _cancel_inverses(operations: list[Operation]) -> list[Operation]:
@@ -205,7 +173,7 @@ def _cancel_inverses(operations: list[Operation]) -> list[Operation]:
             open_on.pop(qubit, None)
         last = open_on.pop(target, None)
         if isinstance(operation, Fixed) and not controls:
-            if last and np.abs(operation.matrix @ last.matrix - np.eye(2)).max() < _ZERO:
+            if last and np.abs(operation.matrix @ last.matrix - np.eye(2)).max() < ZERO:
                 removed.update((last, operation))
             else:
                 open_on[target] = operation

@@ -1,0 +1,1 @@
+"""The executor for CPUs: fused Numba kernels, with vector instructions and threads."""

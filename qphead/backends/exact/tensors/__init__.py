@@ -1,0 +1,1 @@
+"""The executor in PyTorch operations, for GPUs, ``torch.func`` and higher derivatives."""

@@ -103,7 +103,7 @@ class AmplitudeEncoding(Encoding):
         """Return the encoded state up to its norm, and the scale that it was divided by.
 
         ``scale`` is any norm of each row, shape ``(..., 1)``. Dividing by it keeps squares from
-        overflowing or vanishing. NumPy arrays work too.
+        overflowing or vanishing.
         """
         empty = scale == 0
         scale = scale + empty

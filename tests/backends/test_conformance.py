@@ -21,6 +21,7 @@ from qiskit_ibm_runtime.fake_provider import FakeFez
 from qphead import QuantumLayer, backends
 from qphead.backends.device.compile.verification import check_compiled
 from qphead.backends.device.submission import dispatcher_of
+from qphead.backends.exact import without_kernels
 from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import layer_rows
 from tests.random_circuits import W, X, random_circuit
@@ -122,6 +123,8 @@ def assert_within(found, expected, bound):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_simulators(seed):
     layer, x, expected, sizes = case(seed)
+    with without_kernels():
+        assert_within(layer(x), expected, 1e-6)
     # Qiskit's own synthesis, in the transpiler and for Aer's elementary gates, is this exact.
     for name in ("exact", "aer"):
         assert_within(layer.with_backend(name)(x), expected, 1e-6)

@@ -4,6 +4,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,6 +29,17 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _PRECISIONS = (torch.float32, torch.float64)
+_USE_KERNELS = ContextVar("use_kernels", default=True)
+
+
+@contextmanager
+def without_kernels() -> Iterator[None]:
+    """Run this thread's circuits in PyTorch operations on the CPU too, as they run on a GPU."""
+    token = _USE_KERNELS.set(False)
+    try:
+        yield
+    finally:
+        _USE_KERNELS.reset(token)
 
 
 class _Frozen(threading.local):
@@ -110,7 +122,7 @@ class Simulator:
 
     def executor(self, inputs: Tensor) -> "KernelExecutor | TorchExecutor":
         """Return the kernels for tensors on the CPU, unless the plan has a dense matrix."""
-        if inputs.is_cpu and not self._has_matrix:
+        if inputs.is_cpu and not self._has_matrix and _USE_KERNELS.get():
             return self._kernels
         return self._constants(TorchExecutor, self.plan, Place(inputs.dtype, inputs.device))
 

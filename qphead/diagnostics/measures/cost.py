@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from qphead.arguments import whole_number
 from qphead.backends import ExactBackend
+from qphead.backends.exact import without_kernels
 from qphead.diagnostics.results import Result
 from qphead.diagnostics.standard_gates import in_standard_gates
 from qphead.layer import QuantumLayer
@@ -62,7 +63,7 @@ class Profile(Result):
         milliseconds: The median wall time, taken with the profiler off.
         quartiles: The first and third quartile of that time.
         operators: Each ATen operator with its calls, nested ones included; the most called first.
-            The exact backend runs small calls on the CPU in NumPy, which the profiler cannot see.
+            The circuits are counted as a GPU runs them, since the CPU's kernels call no operator.
     """
 
     title = "Forward pass"
@@ -135,8 +136,10 @@ def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Prof
         times = [timed_call(), timed_call()]
         while len(times) < repeats and sum(times) < _ENOUGH_MILLISECONDS:
             times.append(timed_call())
-        with torch.autograd.profiler.profile() as profiler:
-            model(inputs)
+        with without_kernels():
+            model(inputs)  # The first call makes the constants.
+            with torch.autograd.profiler.profile() as profiler:
+                model(inputs)
     finally:
         for module, training in modes.items():
             module.training = training

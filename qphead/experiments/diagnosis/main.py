@@ -157,8 +157,6 @@ def _notes(
             f"at {ansatz.num_qubits} qubits, nearly all of Haar's fidelities share the first bin "
             "of equal width. Compare by KL, Haar bins."
         )
-    if not {"aten::mul", "aten::bmm"} & dict(cost.forward.operators).keys():
-        yield "so small a forward pass runs in NumPy, whose calls the operator counts leave out."
     if subject.model and trained is None:
         yield (
             "the trained head on data, and its course over the checkpoints, were left out; no "

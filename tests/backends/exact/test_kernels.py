@@ -20,7 +20,7 @@ from qiskit.quantum_info import SparsePauliOp, random_pauli_list
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
-from qphead.backends.exact import Simulator, tuning
+from qphead.backends.exact import Simulator, tuning, without_kernels
 from qphead.backends.exact.kernels import executor as kernels
 from qphead.backends.exact.kernels.vectors import vector_bytes
 from qphead.backends.exact.tensors.executor import TorchExecutor
@@ -115,8 +115,7 @@ def test_every_layout_agrees_with_autograd(
         found = with_gradients(real(partial(simulator.side_by_side, sample=False)), x, weights)
     tolerance = 1e-10 if dtype == torch.float64 else 3e-4
     assert_close(found, expected, atol=tolerance, rtol=tolerance)
-    with tuned(CPU_CHUNK=2**11), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(simulator, "_has_matrix", True)
+    with tuned(CPU_CHUNK=2**11), without_kernels():
         found = with_gradients(real(partial(simulator.side_by_side, sample=False)), x, weights)
     assert_close(found, expected, atol=tolerance, rtol=tolerance)
 
@@ -137,7 +136,9 @@ def test_which_executor_runs(monkeypatch):
     assert ran == [kernels.KernelExecutor] * 3
     torch.func.jacrev(layer)(x)
     layer.to("meta")(x.to("meta"))
-    assert ran[3:] == [TorchExecutor] * 2
+    with without_kernels():
+        layer.to_empty(device="cpu")(x)
+    assert ran[3:] == [TorchExecutor] * 3
 
 
 def test_states_are_continuous_in_the_angles():

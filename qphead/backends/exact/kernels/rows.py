@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from qphead.backends.exact.kernels import program
 from qphead.backends.exact.kernels.compilation import kernel
@@ -15,6 +14,7 @@ from qphead.backends.exact.kernels.vectors import (
     at,
     lanes_of,
     loop,
+    trailing_zeros,
     vectorised,
     when,
 )

@@ -298,6 +298,12 @@ def lanes_of(context: Any, memory: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(context: Any, number: Any) -> Any:
+    """Return the place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, b, __, given: Value(b, *given).trailing_zeros().value
+
+
+@intrinsic
 def lane_integers(context: Any) -> Any:
     """Return a pointer to one integer for each lane, on the caller's stack."""
 

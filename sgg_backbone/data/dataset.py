@@ -96,6 +96,10 @@ class Dataset:
         parts = {"train": train.select(~held), "val": train.select(held)}
         return replace(self, splits=self.splits | parts)
 
+    def without_boxes(self) -> "Dataset":
+        """Return the data with placeholders in place of its boxes."""
+        return replace(self, splits={name: s.without_boxes() for name, s in self.splits.items()})
+
     def with_vocabulary(self, vocabulary: Vocabulary) -> "Dataset":
         """Return the data numbered as in a run's vocabulary, which must have all its names."""
         if vocabulary == self.vocabulary:

@@ -9,6 +9,7 @@ import numpy as np
 from sgg_backbone.data.dataset import Dataset
 from sgg_backbone.data.formats.coco import FEATURES_FILE, FILE_NAME, MAPS_FILE
 from sgg_backbone.data.images.alignment import Alignment, align_photos
+from sgg_backbone.data.readers.confinement import require_inside
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.stored import write_rows
 from sgg_backbone.io.errors import DataError, located
@@ -24,6 +25,8 @@ def write_coco(dataset: Dataset, folder: str | Path) -> list[Path]:
     """
     if not dataset.has_boxes:
         raise DataError(f"{dataset.source} has no boxes, and COCO needs them.")
+    with located(dataset.source):
+        require_inside(photo for scenes in dataset.splits.values() for photo in scenes.photos or ())
     vocabulary, missing = dataset.vocabulary, []
     with staged_folder(folder, "convert", resume=False) as staging:
         for split, scenes in dataset.splits.items():

@@ -8,6 +8,7 @@ import numpy as np
 
 from sgg_backbone.data.dataset import Dataset
 from sgg_backbone.data.images.recognition import KnownImages
+from sgg_backbone.data.readers.confinement import blocked_target
 from sgg_backbone.data.scenes import Scenes
 
 if TYPE_CHECKING:
@@ -98,7 +99,10 @@ def _findings(scenes: Scenes) -> Iterator[_Finding]:
     repeated[order[1:]] = (np.diff(rows[:, order]) == 0).all(0)
     yield "repeated relation", repeated, scenes.describe_relation
     if photos := scenes.photos:
-        missing = ~np.array(list(map(os.path.isfile, photos)))
+        targets = list(map(blocked_target, photos))
+        blocked = np.array(list(map(bool, targets)))
+        yield "photo outside the data's folders", blocked, lambda i: repr(targets[i])
+        missing = ~np.array(list(map(os.path.isfile, photos))) & ~blocked
         yield "missing photo", missing, lambda i: repr(str(photos[i]))
 
 

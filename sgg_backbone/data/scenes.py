@@ -209,6 +209,14 @@ class Scenes:
         """Drop the relations of the images that a mask picks, so that metrics skip those images."""
         return self.select_relations(np.repeat(~images, self.relation_counts))
 
+    def without_boxes(self) -> "Scenes":
+        """Return the scenes as files with no boxes give them: with `placeholder_boxes`."""
+        if not self.has_boxes:
+            return self
+        indices = ranges(np.zeros(len(self), np.int64), self.box_counts)
+        unknown = np.full_like(self.sizes, np.nan)
+        return replace(self, boxes=placeholder_boxes(indices), sizes=unknown, has_boxes=False)
+
     def relation_boxes(self) -> np.ndarray:
         """Return ``[R, 2]``: each relation's subject and object as rows of ``boxes``."""
         starts = np.repeat(self.box_offsets[:-1], self.relation_counts)
@@ -272,6 +280,11 @@ class Scenes:
             lambda i: f"{self.describe_box(i)} has features that are not finite.",
         )
         return features
+
+
+def placeholder_boxes(indices: np.ndarray) -> np.ndarray:
+    """Return boxes that do not overlap, so that matching by overlap is matching by index."""
+    return indices[:, None] * (4, 0, 4, 0) + (0, 0, 2, 2)
 
 
 def box_extents(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -231,10 +231,11 @@ def test_a_label_out_of_range_is_named_with_its_file_before_any_output(world, tm
     assert not (tmp_path / "out").exists()
 
 
-def test_a_link_in_a_folder_of_photos_is_not_followed_out_of_it(world, tmp_path):
+def test_a_link_in_a_folder_of_photos_is_followed(world, tmp_path):
     (tmp_path / "holiday.png").symlink_to(world.photo)
-    with pytest.raises(ValueError, match="must lie inside"):
-        run("predict", world.root / "predcls", tmp_path, "--detector", world.detector)
+    options = "--detector", world.detector, "--out", tmp_path / "out"
+    run("predict", world.root / "predcls", tmp_path, *options)
+    assert (tmp_path / "out" / "holiday.json").is_file()
 
 
 def test_a_graph_is_drawn_on_the_photo_the_way_up_that_its_boxes_are(world, tmp_path):

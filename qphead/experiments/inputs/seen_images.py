@@ -56,7 +56,8 @@ def recover_seen_images(
         dataset = dataset.with_validation()
     except DataError:  # No run was trained on such data.
         return None
-    if fingerprint(dataset) != data_fingerprint:
+    # The run may have been trained without the boxes that these files have.
+    if data_fingerprint not in map(fingerprint, (dataset, dataset.without_boxes())):
         return None
     seen = SeenImages.of(dataset, config.features is not None)
     return seen.after(None) if config.start_from or config.frozen_backbone else seen

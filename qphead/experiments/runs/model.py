@@ -93,6 +93,8 @@ class TrainedModel(ImageReader):
         validated on stay in a held-out split, but without relations, so they are not scored.
         """
         dataset = as_dataset(data).with_vocabulary(self.vocabulary)
+        if not self.statistics.has_boxes:  # Real boxes would also change which triplets match.
+            dataset = dataset.without_boxes()
         seen = self.seen or recover_seen_images(dataset, self.config, self.data_fingerprint)
         if split in ("train", "val") and "train" in dataset.splits:
             dataset = dataset.with_validation()

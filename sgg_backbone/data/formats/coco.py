@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.readers.confinement import require_inside
+from sgg_backbone.data.readers.confinement import confined, require_inside
 from sgg_backbone.data.readers.folders import files_by_split, find_photos
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.records import (
@@ -91,7 +91,7 @@ def _read(found: list[Path], source: Source) -> Dataset:
             places = (file.parent, file.parent / "images", file.parent / split)
             images = _images(content["images"], places)
             _annotate(images, content, label_of, predicate_of)
-            scenes = join_records(list(images.values()), source.path)
+            scenes = join_records(list(images.values()), source.path, *places)
             splits[split] = _with_arrays(scenes, content, file.parent, source.path)
     return Dataset(vocabulary, splits, str(source.path))
 
@@ -148,7 +148,7 @@ def _rows(
 ) -> StoredRows | None:
     if not any(key in record for record in records):
         return None
-    require_inside([file], source)
+    require_inside(confined([file], source, file.parent))
     try:
         array = np.lib.format.open_memmap(file, "r")
     except Exception as error:  # NumPy's header parser has no narrower class.

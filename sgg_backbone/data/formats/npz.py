@@ -15,7 +15,7 @@ from sgg_backbone.data.formats.vg150 import DICTIONARY_NAME, STORE_NAME, read_di
 from sgg_backbone.data.readers.folders import child, folder_split, named, visible
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.source import Source
-from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.scenes import Scenes, placeholder_boxes
 from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.graphs import SceneGraph
 from sgg_backbone.io.arrays import as_floats, as_integers, refuse
@@ -117,8 +117,8 @@ def _image(file: Path, width: int | None) -> _Image:
             f"boxes are read from an array named {_BOXES!r}, with rows of (x1, y1, x2, y2), but "
             f"the file has {others[0]!r}. Save it in that form, or remove it."
         )
-    else:  # Placeholders that do not overlap, so that matching by overlap is matching by index.
-        boxes = np.arange(len(labels))[:, None] * (4, 0, 4, 0) + (0, 0, 2, 2)
+    else:
+        boxes = placeholder_boxes(np.arange(len(labels)))
     relations = np.column_stack([pairs, predicates])[predicates != 0]
     return _Image(SceneGraph(boxes, labels, relations), features, _BOXES in arrays, unread)
 

@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
-from sgg_backbone.data.readers.confinement import require_inside
+from sgg_backbone.data.readers.confinement import confined
 from sgg_backbone.data.readers.folders import child, find_photos, named, visible
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.records import Name, read_records
@@ -81,13 +81,17 @@ def image_listing(file: Path) -> dict[int, tuple[float, float]]:
     return {row["image_id"]: (row["width"], row["height"]) for row in rows}
 
 
-def photo_paths(folder: Path, names: list[str]) -> tuple[Path, ...] | None:
-    """Return where each named photo lies or should lie, or ``None`` with no photo folder."""
+def photo_folders(folder: Path) -> list[Path]:
+    """Return the folders of Visual Genome's photos that exist in ``folder``."""
     nested = (folder, folder / "images", folder / "images2")
     places = [base / name for base in nested for name in PHOTO_FOLDERS] + [folder / "images"]
-    places = [place for place in places if place.is_dir()]
+    return [place for place in places if place.is_dir()]
+
+
+def photo_paths(places: list[Path], names: list[str]) -> tuple[Path, ...]:
+    """Return where each named photo lies or should lie; nothing if there are no ``places``."""
     if not places:
-        return None
+        return ()
     found = find_photos(places, names)
     return tuple(photo or places[0] / name for photo, name in zip(found, names, strict=True))
 
@@ -206,9 +210,8 @@ def _with_listing(scenes: Scenes, file: Path, with_photos: bool) -> Scenes:
             "cannot be lined up with them. Use the matching list, or remove this one."
         )
     names = [f"{id_}.jpg" for id_ in listing]
-    photos = photo_paths(file.parent, names) if with_photos else None
-    with located(file):
-        require_inside(photos or (), file)
+    places = photo_folders(file.parent) if with_photos else []
+    photos = confined(photo_paths(places, names), file, *places) or None
     sizes = _scaled(np.array(list(listing.values())).reshape(-1, 2))
     # A listed size that the boxes overrun is wrong, so the photo's own size is used.
     overrun = ~(box_extents(scenes.boxes, scenes.box_offsets) <= sizes + 2).all(1)

@@ -7,7 +7,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import Dataset, Omission
-from sgg_backbone.data.formats.vg150 import image_listing, photo_paths
+from sgg_backbone.data.formats.vg150 import image_listing, photo_folders, photo_paths
 from sgg_backbone.data.readers.folders import child, files_by_split
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.records import Id, ImageRecord, join_records, validated
@@ -87,11 +87,11 @@ def _read(files: list[Path], source: Source) -> Dataset:
                         raise DataError(f"the image_id {id_} is repeated.")
                 image = images[id_] = ImageRecord(f"{id_}.jpg", sizes.get(id_))
                 blank += sum(not numbering.add(r, image) for r in record["relationships"])
-            records = list(images.values())
-            if photos := photo_paths(file.parent, [image.name for image in records]):
+            records, places = list(images.values()), photo_folders(file.parent)
+            if photos := photo_paths(places, [image.name for image in records]):
                 for image, photo in zip(records, photos, strict=True):
                     image.photo = photo
-            splits[split] = join_records(records, source.path)
+            splits[split] = join_records(records, source.path, *places)
         if blank:
             omissions.append(Omission(split, "relations", blank, "have a blank name"))
     vocabulary = Vocabulary(tuple(numbering.classes), tuple(numbering.predicates))

@@ -57,7 +57,7 @@ def _read(files: list[Path], source: Source) -> Dataset:
         photos = _photo_folder(folder, split)
         with located(file):
             images = _images(source.pop_json(file), label_of, predicate_of, sizes, photos)
-            splits[split] = join_records(images, source.path, _published_photos(folder))
+            splits[split] = join_records(images, source.path, *filter(None, [photos]))
     return Dataset(vocabulary, splits, str(source.path))
 
 
@@ -113,13 +113,9 @@ def _sizes(file: Path | None) -> dict[str, tuple[float, float]]:
     return {PurePath(name).stem: size for name, size in sizes.items()} | sizes
 
 
-def _published_photos(folder: Path) -> Path:
-    """The published archives unpack to ``json_dataset`` and ``sg_dataset``, side by side."""
-    return folder.resolve().parent / "sg_dataset"
-
-
 def _photo_folder(folder: Path, split: str) -> Path | None:
-    places = [folder, folder / "sg_dataset", _published_photos(folder)]
+    # The published archives unpack to json_dataset and sg_dataset, side by side.
+    places = [folder, folder / "sg_dataset", folder.resolve().parent / "sg_dataset"]
     candidates = [*(place / f"sg_{split}_images" for place in places), folder / "images"]
     return next((candidate for candidate in candidates if candidate.is_dir()), None)
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from sgg_backbone.data.readers.confinement import require_inside
+from sgg_backbone.data.readers.confinement import confined
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.io.arrays import offsets_of
@@ -98,10 +98,12 @@ class ImageRecord:
 
 
 def join_records(images: Sequence[ImageRecord], *folders: Path) -> Scenes:
-    """Return the images as one split. Their photos must be in ``folders`` (`require_inside`)."""
-    photos = tuple(image.photo for image in images if image.photo)
-    require_inside(photos, *folders)
-    sizes = [i.size or (photo_size(i.photo) if i.photo else (np.nan, np.nan)) for i in images]
+    """Return the images as one split, with their photos `confined` to ``folders``."""
+    photos = confined((image.photo for image in images if image.photo), *folders)
+    sizes = [
+        image.size or (photo_size(photos[i]) if photos else (np.nan, np.nan))
+        for i, image in enumerate(images)
+    ]
     return Scenes(
         boxes=np.array([box for image in images for box in image.boxes]),
         labels=np.array([label for image in images for label in image.labels]),

@@ -112,6 +112,34 @@ def test_a_released_run_knows_its_own_data_and_says_when_it_cannot_tell(
     assert evaluate(tmp_path / "next", mixed)["left_out_images"] is None
 
 
+def test_a_run_trained_without_boxes_scores_the_same_once_the_files_have_them(
+    dataset, config, tmp_path
+):
+    rng = np.random.default_rng(0)
+    for split, scenes in dataset.splits.items():
+        for name, graph in zip(scenes.names, scenes, strict=True):
+            arrays = {
+                "features": rng.normal(size=(len(graph.boxes), 8)),
+                "obj_labels": graph.labels,
+                "rel_pairs": graph.relations[:, :2],
+                "rel_labels": graph.relations[:, 2],
+            }
+            # Boxes that all overlap, so that matching by them would find more triplets.
+            boxes = {"boxes": graph.boxes / 100 + [0, 0, 500, 500]}
+            for kind, more in (("plain", {}), ("boxed", boxes)):
+                (folder := tmp_path / kind / split).mkdir(parents=True, exist_ok=True)
+                np.savez(folder / f"{name}.npz", **arrays, **more)
+    settings = configure(NO_TRAINING, base=config)
+    train(tmp_path / "plain", tmp_path / "run", settings)
+    old, expected = (
+        as_released(tmp_path / "run", tmp_path / "old"),
+        evaluate(tmp_path / "run", tmp_path / "plain"),
+    )
+    assert expected["left_out_images"] == 0
+    assert evaluate(tmp_path / "run", tmp_path / "boxed") == expected
+    assert evaluate(old, tmp_path / "boxed") == expected
+
+
 def test_a_run_on_vrd_photos_is_not_scored_on_them_in_vrds_own_test_split(shared, tmp_path):
     train(shared / "data" / "vrd-photos", tmp_path, configure({"model": "frequency"}))
     assert evaluate(tmp_path, load_dataset(shared / "data" / "vrd"))["left_out_images"] == 650

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sgg_backbone import load_dataset, synthetic_dataset
+from sgg_backbone import SceneGraph, Scenes, load_dataset, synthetic_dataset
 from sgg_backbone.data.images.recognition import KnownImages
 
 SCENES = synthetic_dataset(300).split("train")
@@ -51,6 +51,79 @@ def test_equal_names_are_no_reason():
     first, second = (synthetic_dataset(1000, seed).split("train") for seed in (0, 1))
     assert first.names == second.names
     assert not recognised(first, second).any()
+
+
+def frames(count, first=0, people=True, empty=(), features=False):
+    """Return frames of a fixed camera: a table and a lamp, and perhaps a person anywhere."""
+    graphs, rows = [], []
+    for frame in range(first, first + count):
+        rng, boxes = np.random.default_rng(frame), [[100, 300, 400, 450], [200, 200, 260, 310]]
+        if people and frame not in empty:
+            boxes.append(np.tile(rng.uniform(0, 400, 2), 2) + np.array([0, 0, 80, 200]))
+        graphs.append(SceneGraph(boxes, range(1, len(boxes) + 1), [[1, 0, 1]]))
+        rows.append(rng.normal(size=(len(boxes), 8)))
+    names = [f"frame {first + i}.jpg" for i in range(count)]
+    return Scenes.from_graphs(graphs, features=rows if features else None, names=names)
+
+
+@pytest.mark.parametrize("same_names", [False, True])
+@pytest.mark.parametrize("features", [False, True])
+@pytest.mark.parametrize(
+    ("known", "others"),
+    [
+        ({"empty": [0]}, {}),
+        ({"empty": [0]}, {"empty": [101]}),
+        ({"empty": [0]}, {"people": False}),
+        ({"people": False}, {}),
+        ({"people": False}, {"people": False}),
+    ],
+)
+def test_a_fixed_cameras_other_frames_are_new(known, others, features, same_names):
+    known, others = (
+        frames(60, features=features, **known),
+        frames(20, 100, features=features, **others),
+    )
+    others = replace(others, names=known.names[:20]) if same_names else others
+    assert not recognised(known, others).any()
+
+
+@pytest.mark.parametrize("change", [lambda s: s, renamed, lambda s: renamed(rescaled(s, 4))])
+@pytest.mark.parametrize("kind", [{"empty": [0]}, {"people": False, "features": True}])
+def test_a_fixed_cameras_own_frames_are_recognised(kind, change):
+    found = recognised(frames(60, **kind), change(frames(20, 50, **kind)))
+    assert found.tolist() == [True] * 10 + [False] * 10
+
+
+def test_a_layout_that_a_few_frames_share_counts_under_the_same_name():
+    video = replace(SCENES.select(np.arange(200) // 5), names=list(map(str, range(200))))
+    assert recognised(video.select(slice(100)), video.select(slice(90, 110))).sum() == 10
+
+
+def test_boxes_of_a_class_that_was_not_cut_may_be_missing_only_under_the_same_name():
+    fewer = SCENES.select_boxes(~np.isin(np.arange(len(SCENES.boxes)), SCENES.box_offsets))
+    assert (recognised(SCENES, fewer) == (fewer.box_counts > 1)).all()
+    assert not recognised(SCENES, renamed(fewer)).any()
+
+
+def test_other_features_tell_equal_layouts_apart_unless_they_are_close_or_the_name_is_equal():
+    first, second = np.random.default_rng(0).normal(size=(2, len(SCENES.boxes), 32))
+    known, other, close = (
+        replace(SCENES, features=f) for f in (first, second, first + second / 20)
+    )
+    assert not recognised(known, renamed(other)).any()
+    assert recognised(known, other).all()
+    assert recognised(known, renamed(close)).all()
+    assert recognised(known.without_boxes(), renamed(known)).all()
+
+
+def test_another_photo_tells_equal_layouts_apart_but_a_resized_copy_does_not(tmp_path):
+    photo = Image.radial_gradient("L")
+    photo.save(tmp_path / "a.png")
+    photo.resize((100, 100)).save(tmp_path / "copy.jpg", quality=50)
+    Image.linear_gradient("L").save(tmp_path / "other.png")
+    known = replace(SCENES.select([0]), photos=(tmp_path / "a.png",))
+    others = replace(SCENES.select([0, 0]), photos=(tmp_path / "copy.jpg", tmp_path / "other.png"))
+    assert recognised(known, renamed(others), photos=True).tolist() == [True, False]
 
 
 def test_without_boxes_the_features_tell():

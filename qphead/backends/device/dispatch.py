@@ -22,7 +22,7 @@ from qphead.backends.device.jobs.budget import Confirm, Permission
 from qphead.backends.device.jobs.folder import JobFolder
 from qphead.backends.device.jobs.limits import split
 from qphead.backends.device.jobs.records import Job, Manifest, Request, Sampling
-from qphead.backends.device.noise.noise_models import check_covered
+from qphead.backends.device.noise.noise_models import check_covered, place_as_written
 from qphead.backends.device.options import DeviceOptions
 from qphead.backends.device.tracker import Tracker
 from qphead.backends.gate_level import gate_level_head
@@ -50,8 +50,9 @@ class Dispatcher:
 
     @cached_property
     def placements(self) -> list[Placement]:
-        executor = self.executor
-        found = place(self.head, executor.backend.target, executor.address.name, self.backend.gap)
+        device, name = self.executor.backend, self.executor.address.name
+        found = place_as_written(self.head, device)
+        found = found or place(self.head, device.target, name, self.backend.gap)
         return [each.with_signal(LEAST_SIGNAL * self.backend.rescaling) for each in found]
 
     @property
@@ -112,7 +113,7 @@ class Dispatcher:
         if self.executor.address.paid:
             check_compiled(self.head, experiments)
         else:
-            check_covered(self.executor.backend, [each.data.circuits[0] for each in experiments])
+            check_covered(self.executor.backend, [each.data for each in experiments])
         manifest = Manifest(address=self.executor.address, request=request, seed=seed, jobs=jobs)
         with folder.locked():
             if folder.exists():

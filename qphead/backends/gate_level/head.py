@@ -15,7 +15,7 @@ from torch import Tensor
 
 from qphead.backends.gate_level.formulas import Formulas
 from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
-from qphead.backends.gate_level.settings import shorten
+from qphead.backends.gate_level.settings import Setting, build_setting
 from qphead.circuits import AmplitudeEncoding, HeadCircuit
 from qphead.circuits.rewrite.translation import in_basis
 
@@ -59,18 +59,24 @@ class GateLevelHead:
                 circuit.rz(own[index], qubits)
             else:
                 circuit.append(each.operation, qubits)
-        self.settings = [
-            shorten(
-                circuit.compose(in_basis(group.rotation(), _ELEMENTARY)),
-                group,
-                len(head.observables),
-            )
-            for group in head.observables.groups
-        ]
+        self._circuit = circuit
+        self.settings = self.build_settings(shorten=True)
         used = {each for setting in self.settings for each in setting.circuit.parameters}
         self.body_kinds = [
             kinds if angle in used else set()
             for kinds, angle in zip(self._formulas.kinds, angles[start:], strict=True)
+        ]
+
+    def build_settings(self, shorten: bool) -> list[Setting]:
+        """Return a circuit for each group of commuting terms; without ``shorten``, every gate."""
+        return [
+            build_setting(
+                self._circuit.compose(in_basis(group.rotation(), _ELEMENTARY)),
+                group,
+                len(self.head.observables),
+                shorten,
+            )
+            for group in self.head.observables.groups
         ]
 
     def body_angles(self, features: Tensor, weights: Tensor) -> Tensor:

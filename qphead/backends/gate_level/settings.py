@@ -53,14 +53,19 @@ def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
     return [[measured[bit] for bit in set_bits(mask)] for mask in masks.tolist()]
 
 
-def shorten(circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int) -> Setting:
-    """Remove the gates that cannot change a count, or that can be applied to the counts instead.
+def build_setting(
+    circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int, shorten: bool
+) -> Setting:
+    """Return the setting that measures ``group``.
 
+    ``shorten`` removes the gates that cannot change a count, or can be applied to the counts.
     ``circuit`` starts from |0…0⟩, has no two-qubit gates but CX and CZ, and ends with the rotation
     into the basis of ``group``.
     """
     gates = [(each.operation, [circuit.find_bit(q).index for q in each.qubits]) for each in circuit]
-    kept, masks, signs = _trim_end(list(_trim_start(gates)), list(group.masks))
+    kept, masks, signs = gates, list(group.masks), [1] * len(group.masks)
+    if shorten:
+        kept, masks, signs = _trim_end(list(_trim_start(gates)), masks)
     short = QuantumCircuit(circuit.num_qubits)
     for operation, qubits in kept:
         short.append(operation, qubits, copy=False)

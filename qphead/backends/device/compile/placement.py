@@ -26,12 +26,14 @@ class Placement:
         routed: The circuit in RZ, SX, X and CZ, on wires that each tile maps to its qubits.
         tiles: The qubit of each wire, for each tile, best first.
         signal: Shape ``(tiles, terms)``: the expected ratio of noisy to noiseless value.
+        native: Whether ``routed`` is instead in the gates of its only tile, and runs unchanged.
     """
 
     setting: Setting
     routed: QuantumCircuit
     tiles: list[Tile]
     signal: np.ndarray
+    native: bool = False
 
     def with_signal(self, least: float) -> "Placement":
         """Leave out the tiles where a term's signal is below ``least``, but never the best tile."""

@@ -107,7 +107,8 @@ def build_experiment(
     """Spread ``(rows, angles)`` over the tiles, and add the calibration that is asked for."""
     setting, (rounds, tiles) = placement.setting, placement.schedule(len(angles))
     rows = np.minimum(np.arange(rounds * len(tiles)), len(angles) - 1)
-    circuits = translate(placement.routed, tiles, target)
+    routed = placement.routed
+    circuits = [routed] if placement.native else translate(routed, tiles, target)
     data = Pub(circuits, tiles, angles[rows.reshape(len(tiles), rounds).T])
 
     effort = int(np.clip(rounds // 8, *_REFERENCE_ROUNDS))

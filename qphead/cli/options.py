@@ -20,6 +20,7 @@ DETECTORS = "A detector on the hub or in a folder, or a JSON file of your own de
 DataArgument = Annotated[
     Path, typer.Argument(help=f"A data set's file or folder. Formats: {', '.join(FORMATS)}.")
 ]
+RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Literal["float32", "bfloat16", "float16"]
 MovedExtractor = Annotated[
@@ -27,8 +28,12 @@ MovedExtractor = Annotated[
 ]
 
 
-def _part(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="Model and head")
+def in_panel(panel: str, help: str, *names: str) -> Any:
+    """Return an option that the help lists under this heading."""
+    return typer.Option(*names, help=help, rich_help_panel=panel)
+
+
+_part = functools.partial(in_panel, "Model and head")
 
 
 @dataclasses.dataclass(frozen=True)

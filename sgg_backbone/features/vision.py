@@ -1,8 +1,9 @@
 """Feature extraction and object detection for photos, with the results cached on disk."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ class Vision:
     ) -> None:
         self.extractor_name, self.detector_name = map(NetworkName.parse, (extractor, detector))
         self.device, self.signature = device, signature
+        self._renormalised = self.extractor_name.source in _RENORMALISED
         self.stores: list[Path] = []
         self._expected: list[Path] = []
         self._checked: set[Path] = set()
@@ -74,10 +76,6 @@ class Vision:
         self._require_signature(extractor.signature, self.extractor_name)
         return extractor
 
-    @property
-    def _renormalised(self) -> bool:
-        return self.extractor_name.source in _RENORMALISED
-
     @cached_property
     def detector(self) -> Detector:
         """The loaded detector; the default one where the detections are from a file."""
@@ -94,15 +92,13 @@ class Vision:
         inputs = [scenes.boxes, scenes.box_offsets, scenes.sizes]
         if self._renormalised and self.extractor.normalisation != IMAGENET:
             inputs.append(np.array(self.extractor.normalisation))
-        store = self._store("features", self.extractor_name, scenes, upright, *inputs)
+        store = self._store(
+            "features", self.extractor_name, scenes, *inputs, np.flatnonzero(upright)
+        )
         if store.notes:
             self._require_signature(store.notes["signature"], store.path)
         if not store.finished:
-            extractor = self.extractor
-            self._check_photos(store)
-            with store.locked():
-                if not store.finished:
-                    _extract(extractor, scenes, upright, store)
+            self._fill(store, partial(_extract, self.extractor, scenes, upright))
         return replace(
             scenes,
             sizes=_extents(scenes, store),
@@ -115,13 +111,9 @@ class Vision:
         if self.detects_from_file:
             return detections_for(scenes, self._listed, self.detector_name.source)
         scenes, (_, _, upright) = with_photo_sizes(scenes)
-        store = self._store("detections", self.detector_name, scenes, upright)
+        store = self._store("detections", self.detector_name, scenes, np.flatnonzero(upright))
         if not store.finished:
-            detector = self.detector
-            self._check_photos(store)
-            with store.locked():
-                if not store.finished:
-                    _detect(detector, upright, store)
+            self._fill(store, partial(_detect, self.detector, upright))
         classes = store.notes["classes"]
         images = zip(np.asarray(store.array("candidates")), _extents(scenes, store), strict=True)
         return [as_detections(candidates, classes, size) for candidates, size in images]
@@ -133,22 +125,19 @@ class Vision:
         entries_for(self._expected, listed, self.detector_name.source)
         return listed
 
-    def _store(
-        self,
-        kind: str,
-        network: NetworkName,
-        scenes: Scenes,
-        upright: np.ndarray,
-        *inputs: np.ndarray,
-    ) -> Store:
-        store = Store(kind, network, require_photos(scenes), *inputs, np.flatnonzero(upright))
+    def _store(self, kind: str, network: NetworkName, scenes: Scenes, *inputs: np.ndarray) -> Store:
+        store = Store(kind, network, require_photos(scenes), *inputs)
         self.stores.append(store.path)
         return store
 
-    def _check_photos(self, store: Store) -> None:
+    def _fill(self, store: Store, compute: Callable[[Store], None]) -> None:
+        """Check the photos, and compute a store unless another process has done so meanwhile."""
         photos = dict.fromkeys([*self._expected, *store.photos])
         check_photos(photo for photo in photos if photo not in self._checked)
         self._checked.update(photos)
+        with store.locked():
+            if not store.finished:
+                compute(store)
 
     def _require_signature(self, signature: list[float], origin: object) -> None:
         self.signature = self.signature or signature

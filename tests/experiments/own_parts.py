@@ -37,8 +37,9 @@ def ladder(num_qubits, num_layers):
     return circuit
 
 
-def circuit(scale=2, features=2):
+def circuit(scale=2):
     result = QuantumCircuit(2)
-    for index, feature in enumerate(ParameterVector("x", features)):
-        result.ry(scale * feature, index % 2)
-    return result.compose(ladder(2, 2))
+    for index, feature in enumerate(ParameterVector("x", 2)):
+        result.ry(scale * feature, index)
+    result.append(ladder(2, 2).to_gate(), [0, 1])
+    return result.measure_all(inplace=False)

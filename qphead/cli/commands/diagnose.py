@@ -1,6 +1,5 @@
 """``qphead diagnose``."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -54,8 +53,6 @@ def diagnose(
         raise ValueError(f"--out must name an .html file, such as report.html, but it is {page}.")
     widths, depths = _numbers("--qubits", qubits), _numbers("--layers", layers)
     chosen = _numbers("--subsystem", subsystem) or None
-    # Without this, torch's profiler prints a line whenever it starts or stops.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     from qphead.experiments import diagnosis
     from qphead.experiments.config.own_parts import is_circuit
 

@@ -11,6 +11,7 @@ from qphead.cli.options import (
     DeviceOption,
     MovedExtractor,
     Precision,
+    RunArgument,
     RunParts,
     with_option_groups,
 )
@@ -22,7 +23,7 @@ app = typer.Typer()
 @app.command()
 @with_option_groups
 def evaluate(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: RunArgument,
     data: DataArgument,
     parts: RunParts,
     split: Literal["train", "val", "test"] = "test",

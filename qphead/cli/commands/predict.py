@@ -8,6 +8,7 @@ import typer
 from qphead.cli.options import (
     DeviceOption,
     MovedExtractor,
+    RunArgument,
     RunParts,
     with_option_groups,
 )
@@ -20,7 +21,7 @@ app = typer.Typer()
 @app.command()
 @with_option_groups
 def predict(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: RunArgument,
     images: Annotated[
         list[Path],
         typer.Argument(

@@ -1,19 +1,16 @@
 """``qphead study``."""
 
-import os
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from qphead.cli.options import DataArgument, Parts, parse_assignments, with_option_groups
+from qphead.cli.options import DataArgument, Parts, in_panel, parse_assignments, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 app = typer.Typer()
-
-
-def _option(panel: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, rich_help_panel=panel, **options)
+_change, _machine = partial(in_panel, "Changes"), partial(in_panel, "Machine")
 
 
 @app.command()
@@ -25,34 +22,26 @@ def study(
         Path, typer.Option("--out", help="The study's folder. Give it again to resume.")
     ],
     parts: Parts,
-    seeds: Annotated[
-        str | None, _option("Changes", help="Such as 0,1,2, in place of the study's.")
-    ] = None,
-    only: Annotated[
-        list[str] | None, _option("Changes", help="Keep only this variant; can be repeated.")
-    ] = None,
+    seeds: Annotated[str | None, _change("Such as 0,1,2, in place of the study's.")] = None,
+    only: Annotated[list[str] | None, _change("Keep only this variant; can be repeated.")] = None,
     assignments: Annotated[
-        list[str] | None, _option("Changes", "--set", help="For all runs: training.epochs=30.")
+        list[str] | None, _change("For all runs: training.epochs=30.", "--set")
     ] = None,
     paper: Annotated[
-        bool, _option("Changes", "--paper", help="The papers' widths and schedules; for GPUs.")
+        bool, _change("The papers' widths and schedules; for GPUs.", "--paper")
     ] = False,
-    split: Annotated[
-        Literal["val", "test"], _option("Changes", help="val leaves the test split unseen.")
-    ] = "test",
+    split: Annotated[Literal["val", "test"], _change("val leaves the test split unseen.")] = "test",
     triplets: Annotated[
-        Path | None, _option("Changes", help="A folder of triplet lists for T-CAR's Table 7.")
+        Path | None, _change("A folder of triplet lists for T-CAR's Table 7.")
     ] = None,
     workers: Annotated[
-        int | None, _option("Machine", help="Runs at a time; by default one a GPU or core.")
+        int | None, _machine("Runs at a time; by default one a GPU or core.")
     ] = None,
-    threads: Annotated[int, _option("Machine", help="CPU threads of each run.")] = 1,
-    device: Annotated[str, _option("Machine", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    threads: Annotated[int, _machine("CPU threads of each run.")] = 1,
+    device: Annotated[str, _machine("auto, cpu, cuda or cuda:N.")] = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Train many configurations over several seeds, and write one report."""
-    # Without this, torch's profiler prints a line whenever it starts or stops.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     from qphead import experiments
 
     report = experiments.study(

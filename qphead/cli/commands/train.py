@@ -3,7 +3,7 @@
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,6 +14,7 @@ from qphead.cli.options import (
     DeviceOption,
     Parts,
     Precision,
+    in_panel,
     parse_assignments,
     with_option_groups,
 )
@@ -21,10 +22,7 @@ from qphead.cli.output import JsonFlag, err, out, print_json
 from qphead.cli.progress import describe, training_progress
 
 app = typer.Typer()
-
-
-def _setting(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Settings")
+_setting = partial(in_panel, "Settings")
 
 
 def _absolute(path: Path | None) -> str | None:
@@ -38,53 +36,49 @@ def train(
     data: DataArgument,
     run: Annotated[Path, typer.Option("--out", help="The run folder to write.")],
     parts: Parts,
-    preset: Annotated[str | None, _setting(help="Such as Q3; `qphead parts` lists them.")] = None,
+    preset: Annotated[str | None, _setting("Such as Q3; `qphead parts` lists them.")] = None,
     paper: Annotated[
-        bool, _setting("--paper", help="Use the paper's widths and optimiser; meant for a GPU.")
+        bool, _setting("Use the paper's widths and optimiser; meant for a GPU.", "--paper")
     ] = False,
     task: Annotated[
         str | None,
-        _setting(help="predcls (the default: boxes and labels are given), sgcls (boxes) or sgdet."),
+        _setting("predcls (the default: boxes and labels are given), sgcls (boxes) or sgdet."),
     ] = None,
-    features: Annotated[str | None, _setting(help=f"Visual features: {EXTRACTORS}")] = None,
-    detector: Annotated[
-        str | None, _setting(help=f"For sgdet; DETR by default. {DETECTORS}")
-    ] = None,
-    seed: Annotated[int | None, _setting(help="0 by default.")] = None,
-    epochs: Annotated[int | None, _setting(help="By default, set by the data's size.")] = None,
-    batch_size: Annotated[
-        int | None, _setting(help="Images in a step, over all processes.")
-    ] = None,
-    learning_rate: Annotated[float | None, _setting(help="The peak of the schedule.")] = None,
-    precision: Annotated[Precision | None, _setting(help="float32 by default.")] = None,
+    features: Annotated[str | None, _setting(f"Visual features: {EXTRACTORS}")] = None,
+    detector: Annotated[str | None, _setting(f"For sgdet; DETR by default. {DETECTORS}")] = None,
+    seed: Annotated[int | None, _setting("0 by default.")] = None,
+    epochs: Annotated[int | None, _setting("By default, set by the data's size.")] = None,
+    batch_size: Annotated[int | None, _setting("Images in a step, over all processes.")] = None,
+    learning_rate: Annotated[float | None, _setting("The peak of the schedule.")] = None,
+    precision: Annotated[Precision | None, _setting("float32 by default.")] = None,
     balance: Annotated[
         str | None,
-        _setting(help="0 favours R and 1 mR; auto (the default) picks it on validation."),
+        _setting("0 favours R and 1 mR; auto (the default) picks it on validation."),
     ] = None,
     calibrate: Annotated[
         bool | None,
         _setting(
-            "--calibrate/--no-calibrate", help="Favour unseen triplets; the model sets the default."
+            "Favour unseen triplets; the model sets the default.", "--calibrate/--no-calibrate"
         ),
     ] = None,
     glove: Annotated[
-        Path | None, _setting(help="A GloVe text file, to judge which triplets are plausible.")
+        Path | None, _setting("A GloVe text file, to judge which triplets are plausible.")
     ] = None,
     text_encoder: Annotated[
-        str | None, _setting(help="A Hugging Face model or its folder, for the same.")
+        str | None, _setting("A Hugging Face model or its folder, for the same.")
     ] = None,
     backend: Annotated[
-        str | None, _setting(help="exact (the default), or a device's noise, such as noisy_fez.")
+        str | None, _setting("exact (the default), or a device's noise, such as noisy_fez.")
     ] = None,
     start_from: Annotated[
-        Path | None, _setting("--from", help="A run to fine-tune; its settings are the defaults.")
+        Path | None, _setting("A run to fine-tune; its settings are the defaults.", "--from")
     ] = None,
     frozen_backbone: Annotated[
-        Path | None, _setting(help="A run whose backbone is kept, to train a new head alone.")
+        Path | None, _setting("A run whose backbone is kept, to train a new head alone.")
     ] = None,
-    config: Annotated[Path | None, _setting(help="A TOML file of settings; options win.")] = None,
+    config: Annotated[Path | None, _setting("A TOML file of settings; options win.")] = None,
     assignments: Annotated[
-        list[str] | None, _setting("--set", help="Any setting, such as head.num_qubits=6.")
+        list[str] | None, _setting("Any setting, such as head.num_qubits=6.", "--set")
     ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in --out, with its own settings.")

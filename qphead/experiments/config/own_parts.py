@@ -160,7 +160,8 @@ class CustomModelConfig(ModelConfig, _CustomConfig):
 @torch.no_grad()
 def _pair_width(model: Backbone, statistics: TrainingStatistics) -> int:
     """Return the width that a model's head needs, by running the model on a made-up image."""
-    graph = SceneGraph([[0, 0, 4, 4], [1, 2, 6, 5], [3, 1, 5, 8]], [1, 1, 1], np.empty((0, 3)))
+    boxes = np.array([[0, 0, 4, 4], [1, 2, 6, 5], [3, 1, 5, 8]])
+    graph = SceneGraph(boxes, np.ones(3), np.empty((0, 3)))
     features = np.ones((3, statistics.visual_features)) if statistics.visual_features else None
     batch = Batcher(Scenes.from_graphs([graph], features=features)).all_pairs(np.arange(1))
     if model.union_features:
@@ -222,8 +223,8 @@ def with_own_parts(settings: Settings) -> Settings:
         elif _is_code(value):
             code = value if isinstance(value, OwnCode) else OwnCode.of(value)
             result |= {key: "custom", f"{part}.code": code} if field == "name" else {key: code}
-            if field != "name" and isinstance(width := getattr(value, "num_qubits", None), int):
-                result.setdefault("head.num_qubits", width)
+            if field != "name" and isinstance(thing := code.load(), Encoding | QuantumCircuit):
+                result.setdefault("head.num_qubits", thing.num_qubits)
     if isinstance(inputs := result.get("head.inputs"), Parameter | ParameterVector):
         result["head.inputs"] = inputs.name
     elif isinstance(inputs, Iterable) and not isinstance(inputs, str):

@@ -151,10 +151,8 @@ class Design:
             )
         config = configure(settings | {"seed": seed}, preset=preset, paper=paper)
         config = with_data_defaults(config, self._dataset)
-        if source and (config.model, config.features) != (
-            source.config.model,
-            source.config.features,
-        ):
+        backbone = source.config if source else config
+        if (config.model, config.features) != (backbone.model, backbone.features):
             raise ValueError(
                 "its model and features must be those of its backbone, "
                 f"{variant.frozen_backbone!r}. Put them under [settings], or use like."

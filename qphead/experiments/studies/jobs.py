@@ -106,7 +106,7 @@ def score_checkpoints(run: Path, config: Config, file: Path, context: WorkerCont
     for validation in RunFolder(run).history().validations:
         model = load(run, step=validation.step, device=context.device, **config.own_code())
         result = evaluate(model, context.dataset, split="val", protocol="annotated-pairs")
-        results.append({key: value for key, value in result.items() if "@" in key})
+        results.append({k: v for k, v in result.items() if "@" in k or k == "protocol"})
     write_json(file, results)
 
 

@@ -129,14 +129,8 @@ class Row:
         seeds = []
         for outcome in self.outcomes.values():
             last = outcome.history.validations[-1]
-            training = {
-                "steps": last.step,
-                "seconds": last.seconds,
-                "cpu_seconds": last.cpu_seconds,
-            }
-            seeds.append(
-                outcome.scores.costs | {k: v for k, v in training.items() if v is not None}
-            )
+            training = last.model_dump(include={"seconds", "cpu_seconds"}, exclude_none=True)
+            seeds.append(outcome.scores.costs | {"steps": last.step} | training)
         return _spreads(seeds)
 
     @cached_property

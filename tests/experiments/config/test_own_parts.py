@@ -22,6 +22,7 @@ from sgg_backbone import Backbone, DataError
 from sgg_backbone.data import write_coco
 from tests.experiments import own_parts
 from tests.experiments.own_parts import LowRank, Pairs, circuit, ladder
+from tests.tiny_vision import painted_dataset, save_extractor
 
 QUICK = {"training.epochs": 2, "training.validations": 2}
 OWN = QUICK | {"model": Pairs, "head": circuit(), "head.inputs": "x", "head.num_heads": 2}
@@ -292,3 +293,26 @@ def test_a_files_inputs_are_not_diagnosed_as_weights(own_run, tmp_path):
     assert diagnose(path, num_samples=50).findings[0].ansatz.num_parameters == 2 + 4
     with pytest.raises(ValueError, match="--inputs is for a circuit file"):
         diagnose(presets=["Q3"], inputs="x")
+
+
+class Looking(Backbone):
+    def __init__(self, head, visual_features, union_features):
+        super().__init__(head)
+        self.union_features = union_features
+        self.boxes = nn.Linear(visual_features, 3)
+
+    def encode(self, batch):
+        return self.boxes(batch.features)
+
+    def pair_features(self, context, batch, rows):
+        ends = context[batch.pairs[rows]].flatten(1)
+        return torch.cat([ends, batch.union_features[rows]], dim=1)[None]
+
+
+def test_an_own_model_reads_the_features_of_boxes_and_pairs(tmp_path):
+    data, extractor = painted_dataset(tmp_path, 12), save_extractor(tmp_path / "network")
+    settings = QUICK | {"model": Looking, "task": "sgcls", "features": extractor}
+    train(data, tmp_path / "run", configure(settings))
+    model = load(tmp_path / "run", model=Looking)
+    assert model.head.in_features == 6 + model.statistics.union_features > 6
+    assert evaluate(model, data)["task"] == "sgcls"

@@ -7,7 +7,6 @@ from typing import Self
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
-from qphead.circuits import unitary_part
 from qphead.circuits.io.qpy_files import from_qpy, to_qpy
 from qphead.diagnostics.circuit_files import read_circuits
 from qphead.experiments.config.own.versions import Versioned, version_of
@@ -35,7 +34,6 @@ class OwnCircuit(Versioned):
             if len(circuits) > 1:
                 raise ValueError(f"A head has one circuit, but {source} holds {len(circuits)}.")
             source = circuits[0]
-        unitary_part(source)  # Names a reset or a measurement in mid-circuit.
         return cls(to_qpy([source]))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from torch import nn
 
+from qphead.circuits import Encoding
 from qphead.experiments.config.own.versions import Versioned, is_installed, version_of
 
 FILE_REFERENCE = re.compile(r"(.+\.py)(?::+(.*))?", re.IGNORECASE)
@@ -31,7 +32,7 @@ class OwnCode(Versioned):
     @classmethod
     def of(cls, source: object) -> Self:
         """Take an object, or import the one that the text ``FILE.py:NAME`` refers to."""
-        if isinstance(source, nn.Module):
+        if isinstance(source, nn.Module) and not isinstance(source, Encoding):
             raise ValueError(
                 f"Each run builds its own module, from its seed and its data's sizes. Give the "
                 f"class, or a function that makes one, in place of this {type(source).__name__}."
@@ -43,7 +44,9 @@ class OwnCode(Versioned):
             source = _FileReference(path, path.read_bytes(), reference[2] or "")
         thing = source.load() if isinstance(source, _FileReference) else source
         named = thing.func if isinstance(thing, partial) else thing
-        return cls(getattr(named, "__name__", type(named).__name__), version_of(thing), source)
+        return cls(
+            getattr(named, "__name__", f"<{type(named).__name__}>"), version_of(thing), source
+        )
 
     @classmethod
     def validate(cls, value: Any) -> Self:

@@ -17,6 +17,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression
 from torch import Tensor
 
+from qphead.circuits import unitary_part
 from qphead.circuits.rewrite.definitions import expanded
 
 _LIBRARIES = {"qphead", "sgg_backbone", *sys.stdlib_module_names}
@@ -102,7 +103,7 @@ def _parts(thing: Any) -> list[Any] | None:
         case property() | cached_property() | staticmethod() | classmethod():
             return [getattr(thing, name, None) for name in ("fget", "func", "__func__")]
         case QuantumCircuit():
-            gates = expanded(thing)
+            gates = expanded(unitary_part(thing))
             placed = [
                 (
                     gate.name,

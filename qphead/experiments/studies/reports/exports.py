@@ -17,17 +17,10 @@ from sgg_backbone.metrics import PROTOCOLS
 
 Record = Mapping[str, Any]
 
-_DIFFERENCE: tuple[str, ...] = (
-    "row",
-    "baseline",
-    "protocol",
-    "metric",
-    "difference",
-    "low",
-    "high",
-    "clear",
+_DIFFERENCE = (
+    *("row", "baseline", "protocol", "metric", "difference", "low", "high", "clear"),
+    *("task", "balance", "baseline_task", "baseline_balance"),
 )
-_DIFFERENCE += ("task", "balance", "baseline_task", "baseline_balance")
 
 
 def write_report(report: StudyReport) -> None:
@@ -60,9 +53,8 @@ def _summary(report: StudyReport) -> Iterator[Record]:
         for protocol in PROTOCOLS:
             for metric, spread in row.metrics(protocol).items():
                 names = {"row": row.name, "protocol": protocol, "metric": metric}
-                yield (
-                    names | {"seeds": len(row.outcomes)} | asdict(spread) | _scoring(row, protocol)
-                )
+                seeds = {"seeds": len(row.outcomes)}
+                yield names | seeds | asdict(spread) | _scoring(row, protocol)
 
 
 def _differences(report: StudyReport) -> Iterator[Record]:

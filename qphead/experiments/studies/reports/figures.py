@@ -48,16 +48,8 @@ def draw_predicates(rows: Sequence[Row], groups: Mapping[int, str], names: Seque
             ax.text((places[0] + places[-1]) / 2, 104, group, ha="center")
     ticks = range(0, len(order), len(order) // 90 + 1)
     labels = [_short(names[order[tick]], 20) for tick in ticks]
-    ax.set_xticks(
-        ticks,
-        labels,
-        fontsize=8,
-        parse_math=False,
-        rotation=90,
-        rotation_mode="anchor",
-        ha="right",
-        va="center",
-    )
+    upright = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+    ax.set_xticks(ticks, labels, minor=False, fontsize=8, parse_math=False, **upright)
     ax.set(ylabel="R@100 (%)", ylim=(-3, 111), xlim=(-0.5, len(order) - 0.5))
     _legend(figure, ax, rows)
     return figure

@@ -28,25 +28,23 @@ class Comparison:
 
     def tables(self) -> list[Table]:
         """Return the rows, and their differences from the baseline if there is one."""
-        columns = self.spec.columns
+        columns, by_variant = self.spec.columns, bool(self.spec.variants)
         if len({len(row.outcomes) for row in self.rows}) > 1:
             columns = (*columns, "Seeds")
-        tables = [table_of(self.title, self.rows, columns, by_variant=bool(self.spec.variants))]
+        tables = [table_of(self.title, self.rows, columns, by_variant)]
         if self.baseline and self.differences:
-            names = {
-                row.name: row.arm.variant if self.spec.variants else row.name for row in self.rows
-            }
+            rows = {row.name: row for row in self.rows}
+            names = {name: row.arm.variant if by_variant else name for name, row in rows.items()}
             headings = {as_metric(column): column for column in columns}
-            items: dict[str, dict[str, str]] = {}
-            by_name = {row.name: row for row in self.rows}
             protocols = {each.protocol for each in self.differences}
+            items: dict[str, dict[str, str]] = {}
             for each in self.differences:
-                cells = items.setdefault(names[each.row], {})
-                cells[headings[each.protocol, each.metric]] = str(each)
-            for name in {each.row for each in self.differences}:
-                items[names[name]] |= by_name[name].scoring(protocols)
+                items.setdefault(each.row, {})[headings[each.protocol, each.metric]] = str(each)
+            cells = [
+                (names[row], text | rows[row].scoring(protocols)) for row, text in items.items()
+            ]
             title = f"{self.title}, minus {names.get(self.baseline.name, self.baseline.name)}"
-            tables.append(Table.down(title, "", list(items.items())))
+            tables.append(Table.down(title, "", cells))
         return tables
 
 

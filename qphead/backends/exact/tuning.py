@@ -6,7 +6,7 @@ They were measured on a processor with AVX-512 and 1 MiB of L2 cache for each co
 # The compiler.
 
 # A constant matrix on more qubits stays dense, and the plan then runs in PyTorch.
-MAX_DECOMPOSED_QUBITS = 4
+MAX_DECOMPOSED_QUBITS = 5
 
 # The kernels. An element is one vector of real parts and one of imaginary parts.
 
@@ -24,8 +24,8 @@ BLOCK_BYTES, RUN_BYTES = 2**18, 2**9
 PHASE_ENTRY_COST, SUM_ENTRY_COST = 5.0, 4.0
 # A table that the batch shares is taken to serve this many vectors of samples.
 SHARED_TABLE_USES = 32
-# Past this many index bits, a table no longer stays in the cache, and its entries cost in full.
-CACHED_TABLE_BITS = 9
+# Past this many index bits, a table no longer stays in the cache, and a pass costs this much.
+CACHED_TABLE_BITS, LARGE_TABLE_COST = 10, 3.0
 # A further thread is used for each this many passes over an element, about 0.1 ms of work.
 WORK_FOR_A_THREAD = 60_000
 # From this size on, threads share the blocks of one state where there are too few states.

@@ -28,8 +28,8 @@ def own_circuit(feature_map):
 
 def with_a_dense_matrix():
     """A matrix too wide to decompose, so that the PyTorch executor runs on the CPU too."""
-    encoding = z_feature_map(5)
-    circuit = encoding.compose(UnitaryGate(random_unitary(32, seed=0))).compose(real_amplitudes(5))
+    encoding = z_feature_map(6)
+    circuit = encoding.compose(UnitaryGate(random_unitary(64, seed=0))).compose(real_amplitudes(6))
     return QuantumLayer.from_circuit(circuit, encoding.parameters, num_heads=2, seed=0)
 
 

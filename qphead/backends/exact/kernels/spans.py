@@ -74,8 +74,9 @@ def table_spans(masks: tuple[int, ...], bits: int, entry_cost: float, uses: int)
     """
 
     def cost(span: Span) -> float:
-        shared = uses if len(span) <= tuning.CACHED_TABLE_BITS else 1
-        return 2**bits + 2 ** len(span) * entry_cost / shared
+        if len(span) > tuning.CACHED_TABLE_BITS:
+            return 2**bits * tuning.LARGE_TABLE_COST + 2 ** len(span) * entry_cost
+        return 2**bits + 2 ** len(span) * entry_cost / uses
 
     rank, best, least = len(Span(masks)), list[Span](), float("inf")
     limits = {rank, *(-(-rank * share // 6) for share in (4, 3, 2)), tuning.CACHED_TABLE_BITS}

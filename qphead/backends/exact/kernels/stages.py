@@ -61,8 +61,10 @@ def _groups(passes: Sequence[Pass], block: int, run: int) -> Iterator[tuple[int,
     first, span = 0, Span(low)
     for index, each in enumerate(passes):
         columns = [column for column, _ in each.columns]
-        if any(column not in span for column in columns):
-            if len(wider := Span(span.basis + columns)) > block:
+        # A stage visits all that its last pass does, so the state must not grow within it.
+        grows = index > 0 and each.bits > max(block, passes[index - 1].bits)
+        if grows or any(column not in span for column in columns):
+            if len(wider := Span(span.basis + columns)) > block or grows:
                 yield first, index, span
                 first, wider = index, Span(low + columns)
             span = wider

@@ -10,6 +10,7 @@ from qiskit import QuantumCircuit
 from torch import Tensor
 
 from qphead.arguments import whole_number
+from qphead.backends.exact.threads import run_all
 from qphead.diagnostics.random_states import CPU, Ensemble
 from qphead.diagnostics.results import Estimate, mean_and_stderr
 
@@ -121,10 +122,18 @@ def entropies(states: Tensor, subsystem: Sequence[int], qubits: Sequence[int]) -
     small, large = sorted([outside, inside], key=len)
     if not small:
         return states.real.new_zeros(len(states))
-    grid = states.reshape(-1, *[2] * len(qubits)).permute(0, *small, *large)
-    grid = grid.reshape(len(states), 2 ** len(small), -1)
-    spectrum = torch.linalg.eigvalsh(grid @ grid.mH).clamp(0, 1)
-    return torch.special.entr(spectrum).sum(dim=1)
+
+    def solve(part: Tensor, into: np.ndarray) -> None:
+        grid = part.reshape(-1, *[2] * len(qubits)).permute(0, *small, *large)
+        grid = grid.reshape(len(part), 2 ** len(small), -1)
+        spectrum = torch.linalg.eigvalsh(grid @ grid.mH).clamp(0, 1)
+        into[:] = torch.special.entr(spectrum).sum(dim=1).numpy(force=True)
+
+    # LAPACK takes a batch of small matrices one by one, so threads share the batch.
+    parts = states.tensor_split(min(len(states), torch.get_num_threads()))
+    found = np.empty(len(states))
+    run_all(solve, list(zip(parts, np.array_split(found, len(parts)), strict=True)))
+    return torch.from_numpy(found).to(states.real)
 
 
 def impurities(states: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ from qphead.backends.exact import Simulator, tuning, without_kernels
 from qphead.backends.exact.kernels import executor as kernels
 from qphead.backends.exact.kernels.vectors import vector_bytes
 from qphead.backends.exact.tensors.executor import TorchExecutor
+from qphead.backends.exact.threads import _pool
 from qphead.circuits import Observables
 from tests.random_circuits import W, X, random_circuit
 from tests.references import as_function, with_gradients
@@ -223,8 +224,6 @@ def test_one_layer_serves_several_threads():
 
 
 def test_a_call_does_not_wait_for_busy_threads():
-    from qphead.backends.exact.kernels.threads import _pool
-
     release = threading.Event()
     for _ in range(os.cpu_count()):
         _pool().submit(release.wait)

@@ -12,8 +12,8 @@ from qphead.backends.exact.compile.plan import SimulationPlan
 from qphead.backends.exact.kernels import driver, program
 from qphead.backends.exact.kernels.assembler import Assembly
 from qphead.backends.exact.kernels.compilation import entry_point
-from qphead.backends.exact.kernels.threads import run_all
 from qphead.backends.exact.kernels.vectors import vector_bytes, workspace
+from qphead.backends.exact.threads import run_all
 
 _ALONE = (0, 1)
 

@@ -16,6 +16,7 @@ from qphead.circuits.encodings import (
 )
 from qphead.circuits.head_circuit import HeadCircuit, ParametersLike
 from qphead.circuits.observables import MeasurementGroup, Observables, ObservablesLike
+from qphead.circuits.probabilities import Outcomes, Probabilities
 from qphead.circuits.rewrite.unitary import unitary_part
 
 __all__ = [
@@ -31,7 +32,9 @@ __all__ = [
     "MeasurementGroup",
     "Observables",
     "ObservablesLike",
+    "Outcomes",
     "ParametersLike",
+    "Probabilities",
     "basic_entangler_layers",
     "strongly_entangling_layers",
     "unitary_part",

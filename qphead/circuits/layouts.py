@@ -2,7 +2,8 @@
 
 from qiskit import QuantumCircuit
 
-from qphead.circuits.observables import Observables, ObservablesLike
+from qphead.circuits.observables import Observables, ObservablesLike, is_name
+from qphead.circuits.probabilities import Probabilities
 from qphead.circuits.rewrite.qubits import drop_idle_qubits, operator_on, operator_qubits
 
 
@@ -11,17 +12,20 @@ def without_layout(
 ) -> tuple[QuantumCircuit, Observables]:
     """Renumber a device's qubits, the original ones first, and leave out those not in use.
 
-    Named observables are those of the original qubits. Operators are on the device's qubits, as
-    ``SparsePauliOp.apply_layout`` makes them.
+    Named observables and probabilities are those of the original qubits. Operators are on the
+    device's qubits, as ``SparsePauliOp.apply_layout`` makes them.
 
     Args:
         body: The gates, on the device's qubits.
         final_places: Where each original qubit ends up.
         observables: As the user gave them.
     """
-    if isinstance(observables, str):
-        named = Observables(observables, len(final_places)).operators
-        operators = [each.apply_layout(final_places, body.num_qubits) for each in named]
+    if is_name(observables) or isinstance(observables, Probabilities):
+        named = Observables(observables, len(final_places))
+        if named.probabilities is not None:
+            compact, qubits = drop_idle_qubits(body, first=final_places)
+            return compact, Observables(named.probabilities, len(qubits))
+        operators = [each.apply_layout(final_places, body.num_qubits) for each in named.operators]
     else:
         operators = Observables(observables, body.num_qubits).operators
     measured = [qubit for each in operators for qubit in operator_qubits(each)]

@@ -1,22 +1,28 @@
 """What a head measures, and the commuting groups in which it is measured."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
 
 from qphead.arguments import choice, whole_number
+from qphead.circuits.probabilities import Outcomes, Probabilities
 from qphead.circuits.rewrite.qubits import set_bits
 
-_Observable: TypeAlias = SparsePauliOp | SparseObservable | Pauli | Mapping[str, float] | str
-ObservablesLike: TypeAlias = _Observable | Iterable[_Observable]
+_Observable: TypeAlias = (
+    SparsePauliOp | SparseObservable | Pauli | Mapping[str, float] | str | Operator | np.ndarray
+)
+ObservablesLike: TypeAlias = _Observable | Iterable[_Observable] | Probabilities
 
 MAX_PARITY_QUBITS = 16
+# The most Pauli terms into which probabilities are expanded.
+MAX_EXPANDED_TERMS = 4**8
 
 
 @dataclass(frozen=True)
@@ -53,25 +59,40 @@ class Observables:
 
     Args:
         observables: ``"z"`` is Z on each qubit, qubit 0 first. ``"parities"`` is every product
-            of Zs: output k is the product over the qubits whose bits are set in k + 1. Otherwise,
-            one Hermitian ``SparsePauliOp`` for each output.
+            of Zs: output k is the product over the qubits whose bits are set in k + 1.
+            ``"probabilities"`` is ``Probabilities()``. Otherwise, one Hermitian operator for each
+            output: a ``SparsePauliOp``, a Pauli label or a matrix.
         num_qubits: The width of the circuit.
+
+    Attributes:
+        probabilities: The outcomes, if the outputs are probabilities.
     """
 
-    def __init__(self, observables: ObservablesLike, num_qubits: int) -> None:
+    probabilities: Outcomes | None = None
+
+    def __init__(self, observables: ObservablesLike | Outcomes, num_qubits: int) -> None:
         self.num_qubits = num_qubits
-        if isinstance(observables, str):
-            masks = tuple(choice("observables", observables, _NAMED)(num_qubits))
-            self.count = len(masks)
-            outputs, ones = tuple(range(self.count)), (1.0,) * self.count
-            self.groups = [MeasurementGroup("Z" * num_qubits, masks, outputs, ones)]
+        given: object = observables
+        if isinstance(observables, str) and is_name(observables):
+            given = choice("observables", observables, _NAMED)(num_qubits)
+        if isinstance(given, Probabilities):
+            given = given.outcomes(num_qubits)
+        if isinstance(given, Outcomes):
+            self.probabilities, self.count = given, given.size
+        elif isinstance(given, MeasurementGroup):
+            self.groups, self.count = [given], len(given.masks)
         else:
-            given = _listed(observables)
-            self.count = len(given)
-            self.groups = _commuting_groups([_hermitian(each, num_qubits) for each in given])
+            operators = [_hermitian(each, num_qubits) for each in _listed(given)]
+            self.groups, self.count = _commuting_groups(operators), len(operators)
 
     def __len__(self) -> int:
         return self.count
+
+    @cached_property
+    def groups(self) -> list[MeasurementGroup]:
+        """The Pauli terms. Probabilities are expanded into them only when this is read."""
+        assert self.probabilities is not None
+        return [_expanded(self.probabilities, self.num_qubits)]
 
     @cached_property
     def operators(self) -> list[SparsePauliOp]:
@@ -83,21 +104,60 @@ class Observables:
         return [SparsePauliOp.from_sparse_list(each, self.num_qubits) for each in terms]
 
 
-def _single_qubits(num_qubits: int) -> Sequence[int]:
-    return [1 << qubit for qubit in range(num_qubits)]
+def is_name(observables: object) -> bool:
+    """Whether this is a name such as "z", and not a Pauli label. On one qubit, "Z" is both."""
+    if not isinstance(observables, str):
+        return False
+    return observables == "Z" or not re.fullmatch("[+-]?[IXYZ]+", observables)
 
 
-def _parities(num_qubits: int) -> Sequence[int]:
+def _z_products(masks: Sequence[int], num_qubits: int) -> MeasurementGroup:
+    count = len(masks)
+    return MeasurementGroup("Z" * num_qubits, tuple(masks), tuple(range(count)), (1.0,) * count)
+
+
+def _single_qubits(num_qubits: int) -> MeasurementGroup:
+    return _z_products([1 << qubit for qubit in range(num_qubits)], num_qubits)
+
+
+def _parities(num_qubits: int) -> MeasurementGroup:
     whole_number('With observables="parities", num_qubits', num_qubits, most=MAX_PARITY_QUBITS)
-    return range(1, 2**num_qubits)
+    return _z_products(range(1, 2**num_qubits), num_qubits)
 
 
-_NAMED = {"z": _single_qubits, "parities": _parities}
+_NAMED: dict[str, Callable[[int], MeasurementGroup | Probabilities]] = {
+    "z": _single_qubits,
+    "parities": _parities,
+    "probabilities": lambda _: Probabilities(),
+}
 
 
-def _listed(observables: ObservablesLike) -> list[_Observable]:
+def _expanded(outcomes: Outcomes, num_qubits: int) -> MeasurementGroup:
+    """Write each output's projector as a sum of products of Z."""
+    count = len(outcomes.outputs)
+    if count * outcomes.size > MAX_EXPANDED_TERMS:
+        raise ValueError(
+            f"This needs the outputs as Pauli operators of at most {MAX_EXPANDED_TERMS:,} terms, "
+            f"but {outcomes.size:,} probabilities of {len(outcomes.qubits)} qubits have up to "
+            f"{count * outcomes.size:,}. Choose fewer with Probabilities(qubits=[...])."
+        )
+    table = (outcomes.outputs == np.arange(outcomes.size)[:, None]) / count
+    masks = [0]
+    for qubit in outcomes.qubits:
+        low, high = table.reshape(outcomes.size, -1, 2, len(masks)).transpose(2, 0, 1, 3)
+        table = np.stack([low + high, low - high], axis=2).reshape(outcomes.size, count)
+        masks += [mask | 1 << qubit for mask in masks]
+    # The identity stays, so that an output which is always 0 has a term too.
+    outputs, terms = np.nonzero((table != 0) | (np.arange(count) == 0))
+    values = tuple(table[outputs, terms].tolist())
+    return MeasurementGroup(
+        "Z" * num_qubits, tuple(masks[term] for term in terms), tuple(outputs.tolist()), values
+    )
+
+
+def _listed(observables: Any) -> list[_Observable]:
     # These iterate too, but over the terms or factors of one operator.
-    single = isinstance(observables, SparsePauliOp | SparseObservable | Pauli | Mapping)
+    single = isinstance(observables, SparsePauliOp | SparseObservable | Pauli | Mapping | str)
     if single or not isinstance(observables, Iterable):
         return [observables]
     if isinstance(observables, set | frozenset):

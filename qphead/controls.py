@@ -12,7 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from qphead.arguments import whole_number
-from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, Observables, ObservablesLike
+from qphead.circuits import (
+    AmplitudeEncoding,
+    AnsatzLike,
+    EncodingLike,
+    HeadCircuit,
+    Observables,
+    ObservablesLike,
+)
 from qphead.circuits.rewrite.definitions import expanded
 from qphead.head import QPHead, check_width, unit_gain
 from qphead.layer import QuantumLayer
@@ -130,9 +137,12 @@ class BottleneckHead(_ClassicalHead):
         encoding: EncodingLike = "amplitude",
         ansatz: AnsatzLike = "sel",
         observables: ObservablesLike = "z",
+        num_features: int | None = None,
         gain: float | None = None,
     ) -> None:
-        circuit = HeadCircuit.from_template(num_qubits, num_layers, encoding, ansatz, observables)
+        circuit = HeadCircuit.from_template(
+            num_qubits, num_layers, encoding, ansatz, observables, num_features=num_features
+        )
         _check_weights(circuit, "The ansatz")
         inputs, outputs = circuit.num_features, len(circuit.observables)
         gain = unit_gain(circuit.num_qubits) if gain is None else gain
@@ -166,6 +176,7 @@ class TwinHead(_ClassicalHead):
         num_qubits: int = 4,
         num_heads: int = 4,
         observables: str = "z",
+        num_features: int | None = None,
         gain: float | None = None,
     ) -> None:
         width = 2 ** whole_number("num_qubits", num_qubits, most=MAX_TWIN_QUBITS)
@@ -174,7 +185,8 @@ class TwinHead(_ClassicalHead):
         (group,) = Observables(str(observables), num_qubits).groups
         masks = torch.tensor(group.masks) >> torch.arange(num_qubits)[:, None] & 1
         gain = unit_gain(num_qubits) if gain is None else gain
-        super().__init__(in_features, num_classes, num_heads, width, masks.shape[1], gain)
+        inputs = AmplitudeEncoding(num_qubits, num_features).num_features
+        super().__init__(in_features, num_classes, num_heads, inputs, masks.shape[1], gain)
         count = num_heads * width * (width - 1) // 2
         self.weight = nn.Parameter(torch.randn(count) / math.sqrt(width))
         self.register_buffer("signs", 1 - 2 * (bits.flip(1).float() @ masks.float() % 2))
@@ -190,5 +202,6 @@ class TwinHead(_ClassicalHead):
         return torch.linalg.solve(identity + skew, identity - skew).to(self.weight.dtype)
 
     def mix(self, features: Tensor) -> Tensor:
-        states = nn.functional.normalize(features, dim=-1, eps=1e-6) @ self.rotations().mT
+        rotations = self.rotations()[:, :, : features.shape[-1]]  # The padding is zero.
+        states = nn.functional.normalize(features, dim=-1, eps=1e-6) @ rotations.mT
         return states.square() @ self.signs

@@ -44,6 +44,8 @@ class QuantumLayer(ConnectorModule):
         seed: Fixes the initial weights and the random shot noise.
         reupload: Whether the encoding is repeated before every layer. Your own ansatz says where
             its layers end with a barrier between them.
+        num_features: Features of one head, which ``encoding="amplitude"`` pads with zeros. It also
+            sets the default ``num_qubits``: the fewest that hold them.
 
     Attributes:
         weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]). Your own
@@ -63,9 +65,10 @@ class QuantumLayer(ConnectorModule):
         shots: int | EllipsisType | None = ...,
         seed: int | None = None,
         reupload: bool = False,
+        num_features: int | None = None,
     ) -> None:
         definition = HeadCircuit.from_template(
-            num_qubits, num_layers, encoding, ansatz, observables, reupload
+            num_qubits, num_layers, encoding, ansatz, observables, reupload, num_features
         )
         self._assemble(definition, num_heads, resolve_backend(backend, shots=shots), seed)
 
@@ -81,7 +84,7 @@ class QuantumLayer(ConnectorModule):
         shots: int | EllipsisType | None = ...,
         seed: int | None = None,
     ) -> Self:
-        """Make a layer from any unitary circuit; final measurements are ignored.
+        """Make a layer from a circuit, which may reset and measure; final measurements are ignored.
 
         A head's features follow ``input_params``, and its weights follow ``weight_params``, which
         default to the circuit's other parameters. A set is taken in the circuit's order.
@@ -115,7 +118,7 @@ class QuantumLayer(ConnectorModule):
         nn.Module.__init__(self)
         self.definition = definition
         self.num_heads = whole_number("num_heads", num_heads)
-        self.num_qubits = definition.num_qubits
+        self.num_qubits = len(definition.source.qubits)
         self.in_features = self.num_heads * definition.num_features
         self.out_features = self.num_heads * len(definition.observables)
         self._run_on(backend, seed)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
@@ -13,10 +13,11 @@ from torch import Tensor
 from qphead.arguments import whole_number
 from qphead.circuits.ansatze import MAX_QUBITS, AnsatzLike, build_ansatz, split_layers
 from qphead.circuits.encodings import AmplitudeEncoding, Encoding, EncodingLike, build_encoding
-from qphead.circuits.layouts import without_layout
 from qphead.circuits.observables import Observables, ObservablesLike
 from qphead.circuits.rewrite.definitions import instructions
+from qphead.circuits.rewrite.feature_vector import leading_feature_vector
 from qphead.circuits.rewrite.unitary import unitary_part
+from qphead.circuits.source import Source, read_source
 
 ParametersLike: TypeAlias = Parameter | Iterable[Parameter] | None
 
@@ -36,6 +37,8 @@ class HeadCircuit:
         encoding: Maps features to the input parameters; ``None`` if they are the same.
         layers: The ansatz, cut wherever ``body`` repeats the encoding. Empty for a circuit that
             was given whole.
+        given: A circuit that was given whole. Its resets and mid-circuit measurements are deferred
+            to ancillas, the last qubits of ``body``.
     """
 
     body: QuantumCircuit
@@ -44,6 +47,7 @@ class HeadCircuit:
     observables: Observables
     encoding: Encoding | None = None
     layers: tuple[QuantumCircuit, ...] = ()
+    given: Source | None = None
 
     @classmethod
     def from_template(
@@ -54,14 +58,17 @@ class HeadCircuit:
         ansatz: AnsatzLike,
         observables: ObservablesLike,
         reupload: bool = False,
+        num_features: int | None = None,
     ) -> "HeadCircuit":
         """Join an encoding and an ansatz. The arguments are those of ``QuantumLayer``."""
         if num_qubits is None:
             sized = [e for e in (encoding, ansatz) if isinstance(e, Encoding | QuantumCircuit)]
             num_qubits = getattr(sized[0], "num_qubits", None) if sized else None
+        if num_qubits is None and num_features is not None and encoding == "amplitude":
+            num_qubits = max(1, (whole_number("num_features", num_features) - 1).bit_length())
         width = DEFAULT_QUBITS if num_qubits is None else num_qubits
         width = whole_number("num_qubits", width, most=MAX_QUBITS)
-        encoder = build_encoding(encoding, width)
+        encoder = build_encoding(encoding, width, num_features)
         _check_width("encoding", encoder.num_qubits, width)
         circuit, count = build_ansatz(ansatz, width, num_layers)
         layers = [_checked_part("ansatz", circuit, width, from_zero=False)]
@@ -106,7 +113,11 @@ class HeadCircuit:
         observables: ObservablesLike,
     ) -> "HeadCircuit":
         """Take a user's circuit. The weights default to its parameters that are not inputs."""
-        body = unitary_part(circuit)
+        vector = leading_feature_vector(circuit)
+        if vector and circuit.layout is not None:
+            raise ValueError("A circuit with a raw_feature_vector may not be transpiled.")
+        rest, prepared = (vector.rest, vector.qubits) if vector else (circuit, ())
+        source, body, measured = read_source(rest, observables, prepared)
         present = list(circuit.parameters)
         inputs = _in_order("input_params", input_params, present)
         if weight_params is None:
@@ -123,10 +134,28 @@ class HeadCircuit:
                     "input_params and weight_params must name each of the circuit's parameters "
                     f"once, but {len(names)} {fault}: {', '.join(map(str, names[:5]))}."
                 )
-        if circuit.layout is None:
-            return cls(body, inputs, weights, Observables(observables, body.num_qubits))
-        body, measured = without_layout(body, circuit.layout.final_index_layout(), observables)
-        return cls(body, inputs, weights, measured)
+        if vector:
+            encoding = AmplitudeEncoding.of_vector(vector._replace(rest=body), inputs)
+            if any(each.name.startswith("x[") for each in weights):
+                renamed = _free_names(weights, list(encoding.circuit.parameters))
+                body = body.assign_parameters(renamed, strict=False)
+                source.circuit.assign_parameters(renamed, inplace=True, strict=False)
+                weights = tuple(renamed.values()) or weights
+            return cls(body, (), weights, measured, encoding, given=source)
+        return cls(body, inputs, weights, measured, given=source)
+
+    @property
+    def source(self) -> Source:
+        """The gates as the user wrote them, and the head's qubits without its ancillas."""
+        return self.given or Source(self.body, range(self.num_qubits))
+
+    def check_pure(self, subject: str) -> None:
+        """Refuse, in the name of ``subject``, a circuit that may end in a mixed state."""
+        if found := self.source.nonunitary:
+            raise ValueError(
+                f"{subject} needs a pure state, but the circuit has {found}. Use the part of the "
+                "circuit before that."
+            )
 
     @property
     def num_qubits(self) -> int:
@@ -142,9 +171,25 @@ class HeadCircuit:
         return self.encoding is not None and not self.body_inputs
 
     @property
+    def preparation(self) -> AmplitudeEncoding | None:
+        """The amplitude encoding that precedes ``body``, if there is one."""
+        return cast(AmplitudeEncoding, self.encoding) if self.loads_amplitudes else None
+
+    @property
     def maps_features(self) -> bool:
-        """Whether the values of ``body_inputs`` are `input_values`, and not the features."""
-        return not (self.encoding is None or self.loads_amplitudes or _is_identity(self.encoding))
+        """Whether `body_values` changes the features."""
+        if self.preparation:
+            return not self.preparation.is_whole_state
+        return not (self.encoding is None or _is_identity(self.encoding))
+
+    def body_values(self, features: Tensor) -> Tensor:
+        """Map ``(..., num_features)`` to what a simulator of ``body`` takes.
+
+        That is the 2ⁿ amplitudes to load, up to their norm, or else the values of ``body_inputs``.
+        """
+        if self.preparation:
+            return self.preparation.state(features)
+        return self.input_values(features)
 
     @cached_property
     def circuit(self) -> QuantumCircuit:
@@ -184,6 +229,7 @@ class HeadCircuit:
         Of a circuit that was given whole, it is what follows the leading gates that take inputs,
         with later inputs set to 0.
         """
+        self.check_pure("The ansatz, as diagnostics measure it,")
         if self.layers:
             return _joined(self.layers, self.body.name)
         inputs, start = set(self.body_inputs), 0

@@ -58,12 +58,13 @@ def head_simulator(
 
     Without observables, the outputs are the states.
     """
+    head.check_pure("A diagnostic")
     simulator = Simulator(
         head.body, head.body_inputs, head.weight_params, observables, head.loads_amplitudes
     )
     if not head.maps_features:
         return simulator
-    return lambda features, weights: simulator(head.input_values(features), weights)
+    return lambda features, weights: simulator(head.body_values(features), weights)
 
 
 class Ensemble:

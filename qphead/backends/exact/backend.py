@@ -41,13 +41,13 @@ class _ExactRunner(Runner):
         self._takes_features = not head.maps_features
 
     def __call__(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
-        inputs = features if self._takes_features else self.head.input_values(features)
+        inputs = features if self._takes_features else self.head.body_values(features)
         return self._simulator(inputs, weights, sample)
 
     def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
-        if self._takes_features:
-            return self._simulator.side_by_side(features, weights, self.num_heads, sample=True)
-        return super().side_by_side(features, weights)
+        if not self._takes_features:
+            features = self.head.body_values(features.unflatten(1, (self.num_heads, -1))).flatten(1)
+        return self._simulator.side_by_side(features, weights, self.num_heads, sample=True)
 
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
         return self(features, weights, sample=False)

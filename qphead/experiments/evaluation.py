@@ -9,9 +9,8 @@ import numpy as np
 from qphead.experiments.inputs.fingerprints import fingerprint, require_same_on_all_processes
 from qphead.experiments.inputs.splits import Observation, as_dataset
 from qphead.experiments.runs.model import TrainedModel, load
-from qphead.experiments.scorer import Scorer
 from sgg_backbone.data import Dataset, Scenes
-from sgg_backbone.inference.evaluation import measure_together
+from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.inference.logits import device_of
 from sgg_backbone.io.errors import located
 from sgg_backbone.nn import distributed
@@ -103,7 +102,7 @@ def evaluate(
     seen = observed.as_seen(model.labeller)
     require_same_on_all_processes(fingerprint(dataset, list(dataset.splits)), dataset.source)
     with located(dataset.source), autocast(precision, device):
-        (evaluator,) = measure_together(model.backbone, seen, observed.annotated, scorer.add_all)
+        (evaluator,) = scorer.measure(model.backbone, seen, observed.annotated)
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
     notes["left_out_images"] = observed.left_out
     if precision != "float32":

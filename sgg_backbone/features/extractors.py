@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sgg_backbone.data.batches.pooling import pool_boxes
+from sgg_backbone.data.batches.box_means import pool_boxes
 from sgg_backbone.features import networks
 from sgg_backbone.features.networks import NetworkName, Normalisation
 from sgg_backbone.io.errors import DataError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sgg_backbone.data import Scenes, Vocabulary
-from sgg_backbone.features import matches as matching
+from sgg_backbone.features import matches
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.matches import Detected
 from sgg_backbone.features.vision import OnePhoto, Vision
@@ -39,10 +39,10 @@ class Observation(NamedTuple):
         """Return the annotations, with each box replaced by its matching detection, if any."""
         if self.detected is None or self.both is None:
             return self.annotated
-        _, rows, detected_rows = matching.side_by_side(self.annotated, self.detected.scenes)
-        stand_ins = matching.match(self.detected.scenes, self.annotated).stand_ins
+        _, rows, detected_rows = matches.side_by_side(self.annotated, self.detected.scenes)
+        stand_ins = matches.match(self.detected.scenes, self.annotated).stand_ins
         rows[stand_ins >= 0] = detected_rows[stand_ins[stand_ins >= 0]]
-        return matching.with_features_of(self.annotated, self.both, rows)
+        return matches.with_features_of(self.annotated, self.both, rows)
 
     def fit_labeller(self, vocabulary: Vocabulary, seed: int) -> Labeller | None:
         """Return a trained labeller, if the boxes have features."""
@@ -52,7 +52,7 @@ class Observation(NamedTuple):
         names = sorted(set(detected.names)) if detected else []
         with seeded(seed):
             labeller = Labeller(vocabulary, annotated.features.shape[1], names)
-        matched = detected and (detected, matching.match(detected.scenes, annotated).labels)
+        matched = detected and (detected, matches.match(detected.scenes, annotated).labels)
         labeller.fit(annotated, matched, seed)
         return labeller
 
@@ -81,11 +81,11 @@ def observe(
     found = [vision.detect(scenes) for scenes in splits]
     observations = []
     for scenes, candidates in zip(splits, found, strict=True):
-        best = [matching.best_detections(each, max_detections, min_score) for each in candidates]
-        boxes, names = matching.as_detected(best, scenes)
-        both, annotated_rows, detected_rows = matching.side_by_side(scenes, boxes)
+        best = [matches.best_detections(each, max_detections, min_score) for each in candidates]
+        boxes, names = matches.as_detected(best, scenes)
+        both, annotated_rows, detected_rows = matches.side_by_side(scenes, boxes)
         both = describe(both)
-        detected = Detected(matching.with_features_of(boxes, both, detected_rows), names)
-        annotated = matching.with_features_of(scenes, both, annotated_rows)
+        detected = Detected(matches.with_features_of(boxes, both, detected_rows), names)
+        annotated = matches.with_features_of(scenes, both, annotated_rows)
         observations.append(Observation(annotated, detected, both))
     return observations

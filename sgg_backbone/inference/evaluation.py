@@ -1,6 +1,6 @@
 """Computing the metrics of a model's logits, in one process or in several."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,51 +14,51 @@ from sgg_backbone.models import Backbone
 from sgg_backbone.nn import distributed
 
 
-def measure(
-    predictions: Iterable[Prediction],
-    truths: Iterable[SceneGraph],
-    statistics: TrainingStatistics,
-    balances: Sequence[float],
-    protocol: str = "standard",
-    *,
-    nms: bool = False,
-    zero_shot_triplets: np.ndarray | None = None,
-) -> list[Evaluator]:
-    """Score predictions that hold logits, in one pass, and return an evaluator for each balance.
+class Scorer:
+    """Scores predictions that hold logits, with an `Evaluator` for each balance.
 
-    The zero-shot triplets are ``zero_shot_triplets`` or, by default, all that training lacked. The
-    annotated-pairs protocol ranks raw logits, as its paper does, so there balance and relational
-    NMS have no effect.
+    The zero-shot triplets are ``zero_shot`` or, by default, all that training lacked. The
+    annotated-pairs protocol ranks raw logits, so there balance and relational NMS have no effect.
     """
-    seen = statistics.seen_triplets if zero_shot_triplets is None else None
-    counts, standard = statistics.predicate_counts, protocol == "standard"
-    evaluators = [
-        Evaluator(statistics.num_predicates, zero_shot_triplets, seen, protocol=protocol)
-        for _ in balances
-    ]
-    for raw, truth in zip(predictions, truths, strict=True):
-        scored = scorings(raw, counts, balances, nms) if standard else [raw] * len(balances)
-        tallies = evaluators[0].tallies_of(scored, truth)
-        for evaluator, tally in zip(evaluators, tallies, strict=True):
+
+    def __init__(
+        self,
+        statistics: TrainingStatistics,
+        balances: Sequence[float],
+        protocol: str = "standard",
+        nms: bool = False,
+        zero_shot: np.ndarray | None = None,
+    ) -> None:
+        seen = statistics.seen_triplets if zero_shot is None else None
+        self._settings = statistics.predicate_counts, balances, nms
+        self.evaluators = [
+            Evaluator(statistics.num_predicates, zero_shot, seen, protocol=protocol)
+            for _ in balances
+        ]
+
+    def add(self, raw: Prediction, truth: SceneGraph) -> np.ndarray:
+        """Add one image, and return its own tally at each balance."""
+        first, count = self.evaluators[0], len(self.evaluators)
+        scored = scorings(raw, *self._settings) if first.protocol == "standard" else [raw] * count
+        tallies = first.tallies_of(scored, truth)
+        for evaluator, tally in zip(self.evaluators, tallies, strict=True):
             evaluator.tally += tally
-    return evaluators
+        return tallies
 
+    def measure(self, model: Backbone, inputs: Scenes, truths: Scenes) -> list[Evaluator]:
+        """Run a model on a whole split, and return the evaluators.
 
-def measure_together(
-    model: Backbone,
-    seen: Scenes,
-    truths: Scenes,
-    score: Callable[[Iterable[Prediction], Scenes], list[Evaluator]],
-) -> list[Evaluator]:
-    """Return ``score(predict_logits(model, seen), truths)``, the same on every process.
+        Under ``torchrun``, each process scores its share of the images, and all get the totals.
+        """
+        if distributed.world_size() > 1:
+            part = distributed.share_of(len(truths))
+            inputs, truths = inputs.select(part), truths.select(part)
 
-    Each process scores its own share of the images, and each image is scored exactly once.
-    """
-    if distributed.world_size() > 1:
-        part = distributed.share_of(len(truths))
-        seen, truths = seen.select(part), truths.select(part)
-    first, *others = distributed.on_each(lambda: score(predict_logits(model, seen), truths))
-    for evaluators in others:
-        for total, evaluator in zip(first, evaluators, strict=True):
-            total.tally += evaluator.tally
-    return first
+        def score() -> list[np.ndarray]:
+            for raw, truth in zip(predict_logits(model, inputs), truths, strict=True):
+                self.add(raw, truth)
+            return [evaluator.tally for evaluator in self.evaluators]
+
+        for evaluator, *tallies in zip(self.evaluators, *distributed.on_each(score), strict=True):
+            evaluator.tally = np.sum(tallies, axis=0)
+        return self.evaluators

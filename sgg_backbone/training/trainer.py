@@ -115,7 +115,7 @@ class Trainer:
                     f"Each of {processes} processes needs an image in every step, but a batch can "
                     f"have {smallest}. Raise the batch size, or use fewer processes."
                 )
-            # CFEN synchronises its class means itself, and other buffers never change.
+            # A model whose buffers change in training must synchronise them itself.
             self._objective = DistributedDataParallel(self._objective, forward_sync_buffers=False)
         if not self._parameters:
             self.total_steps = 0

@@ -61,7 +61,7 @@ def test_files_of_the_same_name_are_told_apart(tmp_path):
     assert [each["ansatz"]["entropy"]["value"] for each in found] == pytest.approx([math.log(2), 0])
     assert circuits(paths[1], "--subsystem", "0")[0]["ansatz"]["entropy"]["value"] > 0.69
     text = diagnose(paths[1])
-    assert all(part in text for part in ("[red].qasm", "--free-angles", "--drop-idle", "NumPy"))
+    assert all(part in text for part in ("[red].qasm", "--free-angles", "--drop-idle"))
 
 
 def test_a_saved_circuit_becomes_its_ansatz_again(tmp_path):

@@ -12,8 +12,7 @@ from qiskit.circuit.library import efficient_su2
 
 from qphead import diagnostics
 from qphead.circuits import strongly_entangling_layers as sel
-from qphead.diagnostics import diagnose_circuit
-from qphead.diagnostics import random_states as sampling
+from qphead.diagnostics import diagnose_circuit, random_states
 from tests.diagnostics.circuits import ghz, sim_circuit, tangled
 
 FUNCTIONS = [
@@ -29,7 +28,7 @@ FUNCTIONS = [
 def test_one_pass_gives_what_the_single_functions_give_whatever_the_chunks(monkeypatch):
     circuit, options = efficient_su2(3, reps=1), {"num_samples": 50, "seed": 3}
     found = diagnose_circuit(circuit, **options)
-    monkeypatch.setattr(sampling, "_CHUNK_AMPLITUDES", 56)
+    monkeypatch.setattr(random_states, "_CHUNK_AMPLITUDES", 56)
     together = found.expressibility, found.entropy, found.meyer_wallach, found.gradient_variance
     for result, function in zip(together, FUNCTIONS, strict=False):
         assert result.value == pytest.approx(function(circuit, **options).value)

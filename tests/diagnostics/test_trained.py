@@ -6,14 +6,13 @@ import torch
 from qiskit.quantum_info import entropy, partial_trace, state_fidelity
 
 from qphead import QPHead, QuantumLayer
-from qphead.diagnostics import diagnose_layer, expressibility
-from qphead.diagnostics import random_states as sampling
+from qphead.diagnostics import diagnose_layer, expressibility, random_states
 from tests.diagnostics.circuits import statevectors
 
 
 @pytest.mark.parametrize("options", [{}, {"encoding": "angle", "reupload": True}])
 def test_each_head_against_qiskit(options, monkeypatch):
-    monkeypatch.setattr(sampling, "_CHUNK_AMPLITUDES", 32)
+    monkeypatch.setattr(random_states, "_CHUNK_AMPLITUDES", 32)
     layer = QuantumLayer(3, 2, 2, seed=0, **options)
     x = torch.randn(13, layer.in_features, generator=torch.Generator().manual_seed(0))
     result = diagnose_layer(layer, x, subsystem=[0], num_bins=5)

@@ -13,7 +13,7 @@ from qphead.cli import app
 from qphead.experiments import configure, train
 from sgg_backbone import Evaluator
 from sgg_backbone.data.batches import Batch
-from sgg_backbone.training import trainer as training
+from sgg_backbone.training import trainer
 
 COMMON = {
     "model.dropout": 0,
@@ -36,18 +36,18 @@ CONFIGS = {
 
 def train_in_float64(*arguments, **options):
     """In float32, rounding can flip a ReLU, and the two runs then part by more than rounding."""
-    weights, start = training.class_weights, training.Trainer.__init__
+    weights, start = trainer.class_weights, trainer.Trainer.__init__
 
     def doubled(batch, device):
         return replace(batch, boxes=batch.boxes.double())
 
-    def start_doubled(trainer, model, *arguments, **options):
-        start(trainer, model.double(), *arguments, **options)
+    def start_doubled(self, model, *arguments, **options):
+        start(self, model.double(), *arguments, **options)
 
     with (
         patch.object(Batch, "to", doubled),
-        patch.object(training, "class_weights", lambda *a, **k: weights(*a, **k).double()),
-        patch.object(training.Trainer, "__init__", start_doubled),
+        patch.object(trainer, "class_weights", lambda *a, **k: weights(*a, **k).double()),
+        patch.object(trainer.Trainer, "__init__", start_doubled),
     ):
         train(*arguments, device="cpu", **options)
 

@@ -20,7 +20,7 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Train, evaluate and draw on synthetic scenes, with no download."""
-    err.print(f"Training CFEN with the quantum head on {images} synthetic scenes.")
+    err.print(f"Training the default model with the quantum head on {images} synthetic scenes.")
     from qphead import experiments
 
     with training_progress() as observer:

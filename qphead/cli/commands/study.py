@@ -8,6 +8,7 @@ import typer
 
 from qphead.cli.options import DataArgument, Parts, in_panel, parse_assignments, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
+from qphead.experiments.config.registry import BUILT_IN
 
 app = typer.Typer()
 _change, _machine = partial(in_panel, "Changes"), partial(in_panel, "Machine")
@@ -16,7 +17,7 @@ _change, _machine = partial(in_panel, "Changes"), partial(in_panel, "Machine")
 @app.command()
 @with_option_groups
 def study(
-    name: Annotated[str, typer.Argument(help="qpredsgg, tcar, controls, or a TOML file.")],
+    name: Annotated[str, typer.Argument(help=f"{', '.join(BUILT_IN)}, or a TOML file.")],
     data: DataArgument,
     folder: Annotated[
         Path, typer.Option("--out", help="The study's folder. Give it again to resume.")
@@ -32,7 +33,7 @@ def study(
     ] = False,
     split: Annotated[Literal["val", "test"], _change("val leaves the test split unseen.")] = "test",
     triplets: Annotated[
-        Path | None, _change("A folder of triplet lists for T-CAR's Table 7.")
+        Path | None, _change("A folder of triplet lists for a plausibility table.")
     ] = None,
     workers: Annotated[
         int | None, _machine("Runs at a time; by default one a GPU or core.")

@@ -28,7 +28,6 @@ from sgg_backbone.data.batches import Batcher
 from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.graphs import SceneGraph
 from sgg_backbone.models import Backbone
-from sgg_backbone.nn.seeds import seeded
 
 _CIRCUIT_SUFFIXES = (".qpy", ".qasm", ".qasm2", ".qasm3", ".gz")
 _PLAIN_TYPES = (int, float, bool, str)
@@ -104,11 +103,6 @@ class CustomHeadConfig(HeadConfig, _CustomConfig):
             raise ValueError(
                 "Its first two arguments must be in_features and num_classes."
             ) from None
-
-    @property
-    def is_quantum(self) -> bool:
-        with seeded(0):
-            return isinstance(self.build(2, 2), QPHead)
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         head = self.code.load()(in_features, num_classes, **self.model_extra or {})

@@ -10,7 +10,7 @@ from torch import nn
 from qphead.circuits import ANSATZE, ENCODINGS
 from qphead.experiments.config.own.code import OwnCode
 from qphead.experiments.config.section import Section, Settings
-from qphead.head import QPHead, unit_gain
+from qphead.head import unit_gain
 from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.models import Backbone
 
@@ -21,11 +21,6 @@ class HeadConfig(Section):
     module: ClassVar[Callable[..., nn.Module]]
 
     name: str
-
-    @property
-    def is_quantum(self) -> bool:
-        """Whether the head is a `QPHead`, and so has circuits."""
-        return isinstance(self.module, type) and issubclass(self.module, QPHead)
 
     def arguments(self) -> Settings:
         """Return the keyword arguments of ``module``."""

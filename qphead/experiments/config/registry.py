@@ -1,4 +1,4 @@
-"""The registries of built-in heads and models. To add one, add a file to its folder."""
+"""The registries of built-in heads, models and studies. To add one, add a file to its folder."""
 
 import importlib
 import pkgutil
@@ -36,3 +36,7 @@ class Registry(Mapping[str, Any]):
 
 
 HEADS, MODELS = Registry("heads"), Registry("models")
+# The file of each built-in study.
+BUILT_IN = {
+    file.stem: file for file in sorted(Path(__file__).parents[1].glob("studies/builtin/*.toml"))
+}

@@ -127,9 +127,13 @@ class Schema:
         if not isinstance(new, str) or (new == old and len(classes) == 1):
             return set()
         if part == "head" and _CUSTOM not in (old, new):
-            heads = self._kinds["head.name"]
-            return set().union(*heads.values()) - heads.get(new, set())
+            return self.lacked_by(new)
         return {key for key in earlier if old is not None and key.startswith(f"{part}.")}
+
+    def lacked_by(self, head: str) -> set[str]:
+        """Return the keys that other heads have, and the one of this name has not."""
+        heads = self._kinds["head.name"]
+        return set().union(*heads.values()) - heads.get(head, set())
 
     def validate(self, settings: Settings) -> Any:
         """Return the configuration with these `dotted` settings, or name each bad key."""

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import torch
-
 from qphead.diagnostics.trained import MIN_ROWS, LayerDiagnosis, diagnose_layer
-from qphead.experiments.inputs.pairs import draw_pairs, quantum_head
+from qphead.experiments.inputs.pairs import circuit_features, draw_pairs, quantum_head
 from qphead.experiments.runs.model import TrainedModel, load
 from qphead.experiments.runs.run_folder import RunFolder
 from sgg_backbone.data import Scenes
@@ -57,11 +55,10 @@ def diagnose_checkpoints(
     """
     pairs, _ = draw_pairs(scenes, 2 * num_samples, seed, least=MIN_ROWS)
 
-    @torch.no_grad()
     def diagnosed(model: TrainedModel) -> LayerDiagnosis:
         progress(f"the trained head at step {model.step}")
         head = quantum_head(model.head)
-        features = head.encode(model.head_inputs(scenes, pairs)[0])
+        features = circuit_features(head, model.head_inputs(scenes, pairs)[0])
         return diagnose_layer(
             head.layer, features, subsystem=subsystem, num_bins=num_bins, seed=seed
         )

@@ -26,9 +26,8 @@ from qphead.experiments.runs.curves import draw_curves
 from qphead.experiments.runs.history import History, Validation, contenders
 from qphead.experiments.runs.run_folder import RunFolder
 from qphead.experiments.runs.storage import read_tensors, write_tensors
-from qphead.experiments.scorer import Scorer
 from sgg_backbone.data import Dataset
-from sgg_backbone.inference.evaluation import measure_together
+from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.io.files import atomic_write
 from sgg_backbone.models import Backbone, DivergedError
 from sgg_backbone.nn import distributed
@@ -118,10 +117,7 @@ def train(
             folder.require_free()
             folder.write_run(config, *hashes)
         folder.write_data(prepared.vocabulary, prepared.statistics, prepared.seen)
-        if prepared.labeller is not None:
-            folder.write_labeller(prepared.labeller)
-        if prepared.plausible is not None:
-            folder.write_plausible(prepared.plausible)
+        folder.write_stages(prepared.labeller, prepared.plausible)
         return None, {}
 
     with ExitStack() as lock:
@@ -188,7 +184,7 @@ def _validate(
     """Return a balance and its metrics: `USUAL_BALANCE`, unless another is clearly better."""
     balances = BALANCES if config.balance == "auto" else (config.balance,)
     scorer = Scorer(data.statistics, balances, nms=config.relational_nms)
-    evaluators = measure_together(model, data.val_inputs, data.val, scorer.add_all)
+    evaluators = scorer.measure(model, data.val_inputs, data.val)
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
     best = contenders(results.items(), len(data.val), config.select_by)
     balance = min(best, key=lambda b: abs(b - USUAL_BALANCE))

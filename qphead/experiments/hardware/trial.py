@@ -10,8 +10,8 @@ from qphead import backends
 from qphead.arguments import whole_number
 from qphead.backends.device.jobs.budget import Confirm
 from qphead.experiments.evaluation import split_for
-from qphead.experiments.hardware.scoring import AnswerKey
-from qphead.experiments.inputs.pairs import draw_pairs, quantum_head
+from qphead.experiments.hardware.accuracy import AnswerKey
+from qphead.experiments.inputs.pairs import circuit_features, draw_pairs, quantum_head
 from qphead.experiments.runs.model import TrainedModel, load
 from sgg_backbone.data import Dataset
 
@@ -54,8 +54,8 @@ class Trial:
         self.layer = self._head.layer.with_backend(backend, seed=seed, **options)
         self._scenes = split_for(self._model, data, split)
         self._pairs, self._truth = draw_pairs(self._scenes, whole_number("pairs", pairs), seed)
-        with torch.no_grad():
-            self.features = self._head.encode(self._model.head_inputs(self._scenes, self._pairs))
+        inputs = self._model.head_inputs(self._scenes, self._pairs)
+        self.features = circuit_features(self._head, inputs)
 
     def plan(self) -> backends.Plan:
         """Return the trial's gates, jobs and QPU time, and send nothing."""

@@ -1,7 +1,8 @@
 """A run's quantum head, and annotated pairs to try it on."""
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from qphead.head import QPHead
 from sgg_backbone.data import Scenes
@@ -16,6 +17,19 @@ def quantum_head(head: nn.Module, owner: str = "The run") -> QPHead:
             f"{type(head).__name__}. Train with --head quantum, or a preset such as Q3."
         )
     return head
+
+
+@torch.no_grad()
+def circuit_features(head: QPHead, inputs: Tensor) -> Tensor:
+    """Return ``head.encode(inputs)``, and refuse a subclass whose logits do not follow from it."""
+    if type(head).forward is not QPHead.forward:
+        exact, some = head.with_backend("exact"), inputs.flatten(0, -2)[:16]
+        if not torch.allclose(exact(some), QPHead.forward(exact, some), atol=1e-4):
+            raise ValueError(
+                "To run its circuits apart, a head must compute decode(layer(encode(x))), but "
+                f"{type(head).__name__}.forward does not. Override encode and decode instead."
+            )
+    return head.encode(inputs)
 
 
 def draw_pairs(

@@ -11,15 +11,13 @@ from torch import Tensor, nn
 
 from qphead.experiments.config.run import Config, configure
 from qphead.experiments.devices import choose_device
+from qphead.experiments.inputs.seen_images import SeenImages, recover_seen_images, require_unseen
 from qphead.experiments.inputs.single_image import MIN_DETECTION_SCORE, ImageReader
 from qphead.experiments.inputs.splits import Observation, as_dataset, observe_splits, vision_for
 from qphead.experiments.runs.run_folder import RunFolder
-from qphead.experiments.inputs.seen_images import SeenImages, recover_seen_images, require_unseen
-from sgg_backbone.data import Dataset, Scenes, Vocabulary
+from sgg_backbone.data import Dataset, Scenes
 from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.drawing.named_graph import NamedGraph
-from sgg_backbone.features.labeller import Labeller
-from sgg_backbone.features.vision import Vision
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference.logits import head_inputs, pair_classes, predict_logits
 from sgg_backbone.inference.scores import predicate_scores, scorings
@@ -217,7 +215,8 @@ def load(
     except (RuntimeError, TypeError, IndexError) as error:
         files = f"{folder.run_file.name} and {folder.statistics_file.name}"
         own = "".join(f", or your {code.name}" for code in config.own_code().values())
-        raise DataError(f"{folder.checkpoint_file(step)} does not fit {files}{own}: {error}"
+        raise DataError(
+            f"{folder.checkpoint_file(step)} does not fit {files}{own}: {error}"
         ) from None
     device = choose_device(device)
     return TrainedModel(

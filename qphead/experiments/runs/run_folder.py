@@ -1,11 +1,7 @@
 """Reading and writing the files of a run folder. None of them is a pickle."""
 
-import re
-from qphead.circuits import ANSATZE, ENCODINGS
-from qphead.experiments.config.own.circuit import OwnCircuit
-from qphead.experiments.config.own_parts import CircuitHeadConfig
-from sgg_backbone.io.files import atomic_write
 import operator
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, fields
@@ -16,13 +12,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from qphead.circuits import ANSATZE, ENCODINGS
+from qphead.experiments.config.own.circuit import OwnCircuit
+from qphead.experiments.config.own_parts import CircuitHeadConfig
 from qphead.experiments.config.run import Config
-from qphead.experiments.runs.history import History
 from qphead.experiments.inputs.seen_images import SeenImages
+from qphead.experiments.runs.history import History
 from qphead.experiments.runs.storage import (
-    reporting_corruption,
     read_parsed,
     read_tensors,
+    reporting_corruption,
     require_file,
     require_version,
     write_lock,
@@ -33,7 +32,7 @@ from sgg_backbone.data.images.recognition import KnownImages
 from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.io.errors import DataError
-from sgg_backbone.io.files import write_json
+from sgg_backbone.io.files import atomic_write, write_json
 from sgg_backbone.nn.seeds import seeded
 
 FORMAT_VERSION = 1
@@ -115,14 +114,13 @@ class RunFolder:
         }
         write_tensors(self.images_file, arrays, {"complete": seen.complete})
 
-    def write_plausible(self, packed: Tensor) -> None:
-        """Store the packed mask of plausible triplets."""
-        write_tensors(self.plausible_file, {"plausible": packed}, {})
-
-    def write_labeller(self, labeller: Labeller) -> None:
-        """Store the network that labels boxes."""
-        notes = {key: getattr(labeller, key) for key in ("visual_features", "detector_classes")}
-        write_tensors(self.labeller_file, labeller.state_dict(), notes)
+    def write_stages(self, labeller: Labeller | None, plausible: Tensor | None) -> None:
+        """Store the network that labels boxes and the mask of plausible triplets, if any."""
+        if labeller is not None:
+            notes = {key: getattr(labeller, key) for key in ("visual_features", "detector_classes")}
+            write_tensors(self.labeller_file, labeller.state_dict(), notes)
+        if plausible is not None:
+            write_tensors(self.plausible_file, {"plausible": plausible}, {})
 
     def write_history(self, history: History) -> None:
         """Store the validations so far."""

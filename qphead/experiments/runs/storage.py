@@ -60,7 +60,8 @@ def _refuse_links(paths: Sequence[Path]) -> None:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any) -> None:
     """Store tensors with JSON ``notes`` in one file, so that one atomic write covers both."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, because safetensors refuses tied weights, which share their memory.
+    plain = {key: each.detach().to("cpu", copy=True).contiguous() for key, each in tensors.items()}
     with atomic_write(path) as temporary:
         temporary.write_bytes(save(plain, {"qphead": json.dumps(notes)}))
 

@@ -73,6 +73,9 @@ class Design:
     ) -> None:
         self.study, self._overrides, self._paper = study, SCHEMA.dotted(overrides), paper
         self._dataset = dataset
+        variants = study.variant_settings.items()
+        heads = {name: (own | self._overrides).get("head.name") for name, own in variants}
+        self._lacking = {k: SCHEMA.lacked_by(v) if v else set() for k, v in heads.items()}
         self._shared = SCHEMA.combine(study.settings, {} if paper else study.schedule)
         self._names = {config.model_dump_json(): name for name, config in existing.items()}
         # A head's run refers to its backbone by name, so a deleted backbone's name is not reused.
@@ -132,8 +135,11 @@ class Design:
     def _settings(self, name: str, varied: dict[str, Any]) -> dict[str, Any]:
         if clash := SCHEMA.dotted(varied).keys() & self._overrides.keys():
             raise ValueError(f"the study varies {min(clash)}, so it cannot be set for all runs.")
-        own = self.study.variant_settings[name]
-        return SCHEMA.combine(self._shared, own, varied, self._overrides)
+        # An ansatz, say, goes to the variants whose head has one. If none has, it is refused.
+        skipped = self._lacking[name] - set.intersection(*self._lacking.values())
+        skipped = set() if "head.name" in SCHEMA.dotted(varied) else skipped
+        overrides = {key: value for key, value in self._overrides.items() if key not in skipped}
+        return SCHEMA.combine(self._shared, self.study.variant_settings[name], varied, overrides)
 
     def _run(self, name: str, varied: dict[str, Any], seed: int) -> Run:
         variant = self.study.variant(name)

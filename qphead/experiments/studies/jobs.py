@@ -16,7 +16,6 @@ from qphead.experiments.evaluation import evaluate, scoring_of
 from qphead.experiments.fit import loop
 from qphead.experiments.runs.model import TrainedModel, load
 from qphead.experiments.runs.run_folder import RunFolder
-from qphead.experiments.scorer import Scorer
 from qphead.experiments.studies.plausibility import Triplets
 from qphead.experiments.studies.scores import CURVE_BALANCES, Scores
 from qphead.experiments.studies.spec import Inference
@@ -24,6 +23,7 @@ from qphead.experiments.studies.workers import WorkerContext
 from qphead.head import QPHead
 from sgg_backbone.data import Scenes
 from sgg_backbone.graphs import Prediction
+from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.inference.logits import PAIRS_AT_ONCE, predict_logits
 from sgg_backbone.io.files import write_json
 from sgg_backbone.nn.seeds import seeded
@@ -111,18 +111,23 @@ def score_checkpoints(run: Path, config: Config, file: Path, context: WorkerCont
 
 
 def circuit_of(config: Config) -> dict[str, Any] | None:
-    """Return the settings that decide a run's circuits, if it has any."""
-    if not (config.model.has_head and config.head.is_quantum):
-        return None
-    return config.head.model_dump(mode="json")
+    """Return the settings that decide a run's circuits, if it may have any."""
+    head = config.head.model_dump(mode="json")
+    if config.head.name == "custom":  # Its circuit may depend on the width of the model.
+        return head | {"model": config.model.model_dump(mode="json")}
+    module = config.head.module
+    quantum = config.model.has_head and isinstance(module, type) and issubclass(module, QPHead)
+    return head if quantum else None
 
 
-def diagnose(config: Config, file: Path, context: WorkerContext) -> None:
-    """Store the diagnostics of a run's circuit over random parameters."""
+def diagnose(run: Path, config: Config, file: Path, context: WorkerContext) -> None:
+    """Store the diagnostics of a run's circuit, if it has one, over random parameters."""
+    head = load(run, device=context.device, **config.own_code()).head
+    if not isinstance(head, QPHead):
+        write_json(file, {})
+        return
+    layer = head.layer
     with seeded(0):
-        head = config.head.build(1, 1)
-        assert isinstance(head, QPHead)
-        layer = head.layer.to(context.device)
         inputs = torch.randn(PAIRS_AT_ONCE, layer.in_features).to(context.device)
     results = (
         diagnose_circuit(layer.definition),

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from qphead.experiments.config.registry import BUILT_IN
 from qphead.experiments.config.run import SCHEMA, Config
 from qphead.experiments.config.schema import flatten, read_toml, suggestion, tidy
 from qphead.experiments.config.section import Section
 
 INFERENCE = "inference."
-BUILT_IN = {file.stem: file for file in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 
 
 def _dotted(value: Any) -> Any:

@@ -129,7 +129,7 @@ class Stages:
         return _Measurement(
             self.folder.result_file(None, "circuit.json", circuit),
             f"Diagnosing the circuit of {arm.name}",
-            partial(jobs.diagnose, run.config),
+            partial(jobs.diagnose, self.folder.run(run).path, run.config),
         )
 
     def rank(self, lists: Triplets) -> dict[str, Any] | None:

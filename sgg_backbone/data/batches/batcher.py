@@ -1,6 +1,6 @@
 """Mini-batches of scenes as flat tensors, made with no Python loop over images."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sgg_backbone.data.batches.pooling import union_features
+from sgg_backbone.data.batches.box_means import union_features
 from sgg_backbone.data.batches.trees import spanning_trees
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.io.arrays import offsets_of, ranges
@@ -52,8 +52,7 @@ class Batch:
 
     def to(self, device: torch.device | str) -> Self:
         """Return the batch on ``device``."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v.to(device) for k, v in values.items() if v is not None})
+        return replace(self, **{k: v.to(device) for k, v in vars(self).items() if v is not None})
 
 
 def normalise_boxes(boxes: NDArray[np.floating], offsets: NDArray[np.int64]) -> NDArray[np.float32]:

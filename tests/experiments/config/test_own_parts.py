@@ -13,11 +13,15 @@ from qiskit.circuit.library import real_amplitudes
 from torch import nn
 from typer.testing import CliRunner
 
+from qphead import QPHead
 from qphead.circuits import ANSATZE, AngleEncoding
 from qphead.cli import app
 from qphead.experiments import Config, RunFolder, configure, evaluate, load, study, train
 from qphead.experiments.config.own.circuit import input_parameters
 from qphead.experiments.diagnosis import diagnose
+from qphead.experiments.hardware import Trial
+from qphead.experiments.studies.design import Design
+from qphead.experiments.studies.spec import read_study
 from sgg_backbone import Backbone, DataError
 from sgg_backbone.data import write_coco
 from tests.experiments import own_parts
@@ -316,3 +320,54 @@ def test_an_own_model_reads_the_features_of_boxes_and_pairs(tmp_path):
     model = load(tmp_path / "run", model=Looking)
     assert model.head.in_features == 6 + model.statistics.union_features > 6
     assert evaluate(model, data)["task"] == "sgcls"
+
+
+class Tied(Pairs):
+    def __init__(self, head, num_classes):
+        super().__init__(head, num_classes)
+        self.classifier = head
+
+
+def test_a_model_with_tied_weights_is_stored_and_loaded(dataset, tmp_path):
+    history = train(dataset, tmp_path, configure(QUICK | {"model": Tied, "head": "linear"}))
+    scored = evaluate(load(tmp_path, model=Tied), dataset, split="val")
+    assert scored["R@100"] == history.best.metrics["R@100"]
+
+
+def grouped(in_features, num_classes):
+    return nn.Sequential(nn.GroupNorm(4, in_features), nn.Linear(in_features, num_classes))
+
+
+def sized(in_features, num_classes):
+    return QPHead(in_features, num_classes, num_qubits=1 + in_features // 64, num_heads=1)
+
+
+def test_a_study_describes_a_head_at_the_width_that_it_was_trained_at(dataset, tmp_path):
+    variants = {"Grouped": {"head": grouped}, "Sized": {"head": sized}}
+    report = study(STUDY | {"variants": variants}, dataset, tmp_path, workers=0)
+    assert not report.failures
+    assert [row.circuit.get("Qubits") for row in report.rows] == [None, "3"]
+
+
+def test_a_studys_ansatz_goes_to_the_heads_that_have_one(dataset):
+    options = {"overrides": {"head.ansatz": ladder}}
+    arms = Design(read_study("controls"), dataset, {}, **options).arms
+    heads = [arm.candidates[0].runs[0].config.head for arm in arms]
+    given = {head.name for head in heads if "ladder" in repr(head)}
+    assert given == {"quantum", "frozen", "unentangled", "bottleneck"}
+    classical = {"variants": {"Linear": {"head": "linear"}, "MLP": {"head": "mlp"}}}
+    with pytest.raises(ValueError, match="ansatz is not a setting of the linear head"):
+        Design(read_study(classical), dataset, {}, **options)
+
+
+class Residual(QPHead):
+    def forward(self, x):
+        return super().forward(x) + x[..., : self.num_classes]
+
+
+def test_a_head_that_bypasses_its_circuits_is_refused_for_a_device(dataset, tmp_path):
+    train(dataset, tmp_path, configure(QUICK | {"head": Residual}))
+    with pytest.raises(ValueError, match="Override encode and decode"):
+        Trial(load(tmp_path, head=Residual), dataset, "fake_manila", pairs=4)
+    with pytest.raises(ValueError, match="Override encode and decode"):
+        diagnose(tmp_path, data=dataset, parts={"head": Residual}, num_samples=20)

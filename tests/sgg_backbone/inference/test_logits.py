@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError, FrequencyTable, Scenes
-from sgg_backbone.inference import logits as inference
 from sgg_backbone.inference.logits import head_inputs, predict_logits
 from tests.sgg_backbone.random_scenes import CLASSES, PREDICATES, random_scenes, small_cfen
 
@@ -42,7 +41,7 @@ def test_a_prediction_does_not_depend_on_the_order_of_the_boxes():
 def test_the_head_sees_a_crowded_image_in_chunks(monkeypatch):
     model, scenes, sizes = small_cfen(), random_scenes([3, 30, 2]), []
     expected = np.concatenate(logits(model, scenes))
-    monkeypatch.setattr(inference, "PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr("sgg_backbone.inference.logits.PAIRS_AT_ONCE", 50)
     model.head.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     np.testing.assert_allclose(np.concatenate(logits(model, scenes)), expected, atol=1e-5)
     assert max(sizes) == 2 * 50
@@ -50,7 +49,7 @@ def test_the_head_sees_a_crowded_image_in_chunks(monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_head_inputs_lead_to_the_same_logits(name, monkeypatch):
-    monkeypatch.setattr(inference, "PAIRS_AT_ONCE", 30)
+    monkeypatch.setattr("sgg_backbone.inference.logits.PAIRS_AT_ONCE", 30)
     model, scenes = MODELS[name], random_scenes([4, 0, 3, 6, 2, 5])
     pairs = [(5, 4, 0), (0, 1, 2), (3, 2, 1), (0, 1, 2), (2, 0, 1), (3, 0, 5)]
     guesses = list(predict_logits(model, scenes))

@@ -3,7 +3,7 @@ import pytest
 
 from sgg_backbone import Evaluator, Prediction, SceneGraph, relational_nms
 from sgg_backbone.data.statistics import TrainingStatistics
-from sgg_backbone.inference.evaluation import measure
+from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.inference.scores import predicate_scores
 
 
@@ -20,7 +20,9 @@ def test_each_balance_is_scored_and_zero_shot_follows_the_training_counts():
     statistics = TrainingStatistics(1, 2, 2, 0, [[1, 1, 2, 100], [2, 2, 1, 1]])
     truth = SceneGraph([[0, 0, 9, 9], [50, 50, 60, 60]], [1, 2], [[0, 1, 2]])
     raw = Prediction(truth.boxes, truth.labels, [1, 1], [[0, 1]], np.log([[0.2, 0.7, 0.1]]))
-    results = [evaluator.compute() for evaluator in measure([raw], [truth], statistics, [0, 1])]
+    scorer = Scorer(statistics, [0, 1])
+    scorer.add(raw, truth)
+    results = [evaluator.compute() for evaluator in scorer.evaluators]
     assert [(result["R@20"], result["zR@20"]) for result in results] == [(0, 0), (1, 1)]
 
 
@@ -32,8 +34,9 @@ def test_balances_scored_together_equal_each_scored_alone(seed):
     boxes, pairs = np.hstack([corners, corners + 50]), np.argwhere(~np.eye(8, dtype=bool))
     truth = SceneGraph(boxes, labels, np.c_[pairs[::3], rng.integers(1, 4, 19)])
     logits, given = rng.normal(size=(56, 4)), (boxes, labels, np.ones(8), pairs)
-    together = measure([Prediction(*given, logits)], [truth], statistics, balances, nms=True)
-    for evaluator, balance in zip(together, balances, strict=True):
+    together = Scorer(statistics, balances, nms=True)
+    together.add(Prediction(*given, logits), truth)
+    for evaluator, balance in zip(together.evaluators, balances, strict=True):
         alone = Evaluator(3, seen_triplets=statistics.triplet_counts[:, :3])
         scores = predicate_scores(logits, statistics.predicate_counts, balance)
         suppressed = relational_nms(Prediction(*given, scores))

@@ -6,7 +6,6 @@ import torch
 from torch.testing import assert_close
 
 from sgg_backbone.data.batches import Batcher
-from sgg_backbone.inference import logits as inference
 from sgg_backbone.training.head_only import HeadOnly, PairFeatures
 from sgg_backbone.training.trainer import Recipe, Trainer
 from tests.sgg_backbone.random_scenes import PREDICATES, random_scenes, small_cfen
@@ -15,7 +14,7 @@ SCENES = random_scenes([6, 0, 5, 1, 7, 4, 8, 6])
 
 
 def test_the_loss_on_cached_features_is_that_of_the_model_at_inference(monkeypatch):
-    monkeypatch.setattr(inference, "PAIRS_AT_ONCE", 25)
+    monkeypatch.setattr("sgg_backbone.inference.logits.PAIRS_AT_ONCE", 25)
     model, weights = small_cfen(dropout=0.3), torch.rand(PREDICATES + 1)
     cached = HeadOnly(model, PairFeatures(model, SCENES))
     batch = Batcher(SCENES).sample(np.array([6, 0, 3, 4]), 2, np.random.default_rng(0))

@@ -70,8 +70,12 @@ def _compile(
         seed_transpiler=seed,
         **options,
     )
-    # Measurements are added afterwards, so that each is last on its qubit.
-    final = routed.layout.final_index_layout() if routed.layout else range(circuit.num_qubits)
+    return with_measurements(routed, measured)
+
+
+def with_measurements(routed: QuantumCircuit, measured: Sequence[int]) -> QuantumCircuit:
+    """Return a transpiled circuit that ends by measuring these qubits, wherever they now are."""
+    final = routed.layout.final_index_layout() if routed.layout else range(routed.num_qubits)
     result = QuantumCircuit(routed.num_qubits, len(measured)).compose(routed)
     result.global_phase = 0
     result.measure([final[qubit] for qubit in measured], result.clbits)

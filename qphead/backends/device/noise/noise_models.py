@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import networkx as nx
 import numpy as np
-from qiskit import QuantumCircuit, transpile
+from qiskit import transpile
 from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
@@ -17,6 +17,7 @@ from qiskit_aer.noise import NoiseModel
 
 from qphead.backends.device.compile.chip import placed_operations, restricted
 from qphead.backends.device.compile.placement import Placement, check_width
+from qphead.backends.device.compile.router import with_measurements
 from qphead.backends.device.compile.workload import Pub
 from qphead.backends.gate_level import Setting, gate_level_head
 from qphead.circuits import HeadCircuit
@@ -120,11 +121,7 @@ def _translated(setting: Setting, basis: list[str], pairs: nx.DiGraph | None) ->
         optimization_level=0,
         seed_transpiler=0,
     )
-    final = routed.layout.final_index_layout()
-    circuit = QuantumCircuit(routed.num_qubits, len(setting.measured)).compose(routed)
-    circuit.global_phase = 0
-    circuit.measure([final[qubit] for qubit in setting.measured], circuit.clbits)
-    circuit, used = drop_idle_qubits(circuit)
+    circuit, used = drop_idle_qubits(with_measurements(routed, setting.measured))
     # With no calibration to predict the signal from, rescaling starts from none being lost.
     signal = np.ones((1, len(setting.masks)))
     return Placement(setting, circuit, [tuple(qubits[wire] for wire in used)], signal, native=True)

@@ -12,11 +12,11 @@ from sgg_backbone.nn.seeds import seeded
 from sgg_backbone.triplets.plausibility import (
     auc,
     combiner,
+    fit,
     plausible_mask,
     space,
     vectors_from_counts,
 )
-from sgg_backbone.triplets.plausibility import fit as fitting
 from sgg_backbone.triplets.plausibility.evidence import Evidence
 from sgg_backbone.triplets.plausibility.fit import split_annotations
 from sgg_backbone.triplets.plausibility.networks import Interchangeability, nnpu_loss
@@ -170,10 +170,10 @@ def test_a_huge_dense_result_is_refused_at_once():
 
 def test_scores_do_not_depend_on_how_subjects_are_chunked(monkeypatch):
     monkeypatch.setattr(combiner, "_STEPS", 5)
-    monkeypatch.setattr(fitting, "_MAX_STEPS", 1)
+    monkeypatch.setattr(fit, "_MAX_STEPS", 1)
     counts = np.random.default_rng(0).integers(1, [21, 4, 21, 2], size=(60, 4))
     vectors = vectors_from_counts(counts, 21, 3)
-    scorer = fitting.fit_scorer(counts, *vectors)
+    scorer = fit.fit_scorer(counts, *vectors)
     whole = scorer(torch.arange(20))
     monkeypatch.setattr(combiner, "CELLS_AT_ONCE", 1)
     torch.testing.assert_close(scorer(torch.arange(20)), whole)

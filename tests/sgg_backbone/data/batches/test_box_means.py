@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sgg_backbone import synthetic_dataset
 from sgg_backbone.data.batches import Batcher
-from sgg_backbone.data.batches.pooling import pool_boxes, union_features
+from sgg_backbone.data.batches.box_means import pool_boxes, union_features
 
 MAP = torch.randn(3, 4, 5, generator=torch.Generator().manual_seed(0))
 SPANS = st.lists(st.integers(0, 60), min_size=2, max_size=2, unique=True).map(sorted)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test gpu
 
 demo: .venv/core
 	$(BIN)/qphead demo
@@ -12,6 +12,11 @@ test: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+# The timings come first: they fail without a GPU, where the tests would only be skipped.
+gpu: .venv/dev
+	$(BIN)/python -m benchmarks.scaling --device cuda
+	$(BIN)/pytest -k cuda
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

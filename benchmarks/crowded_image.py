@@ -4,11 +4,11 @@ python -m benchmarks.crowded_image [--boxes 80] [--paper]
 """
 
 import argparse
-import resource
 import time
 
 import numpy as np
 
+from benchmarks.processes import peak_bytes
 from qphead.experiments import configure
 from qphead.experiments.runs.model import build_backbone
 from sgg_backbone import SceneGraph, Scenes
@@ -32,7 +32,7 @@ def main() -> None:
     began = time.process_time()
     (raw,) = predict_logits(model, Scenes.from_graphs([graph]))
     scorings(raw, statistics.predicate_counts, [0], nms=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_bytes() / 1e9
     print(f"{len(raw.pairs):,} pairs: {time.process_time() - began:.1f} CPU s, peak {peak:.2f} GB")
 
 

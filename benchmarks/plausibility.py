@@ -8,12 +8,12 @@ sees the test list. ``--scale`` instead times a whole reduction on a random voca
 """
 
 import argparse
-import resource
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import peak_bytes
 from sgg_backbone import fit_triplet_plausibility
 from sgg_backbone.triplets.plausibility import (
     METHODS,
@@ -72,7 +72,7 @@ def scale(classes: int, predicates: int, method: Method) -> None:
     scorer = fit_scorer(counts, *words, method=method)
     fitted = time.perf_counter()
     mask = plausible_mask(scorer, classes + 1, predicates)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_bytes() / 1e9
     print(
         f"{method}, {len(counts):,} seen triplets: fit {fitted - began:.0f} s, mask "
         f"{time.perf_counter() - fitted:.0f} s and {mask.nbytes / 1e6:.0f} MB, peak {peak:.2f} GB"

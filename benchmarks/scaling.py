@@ -4,13 +4,12 @@ Each size runs in a fresh process. With ``--device cuda``, memory is that of the
 """
 
 import argparse
-import multiprocessing
-import resource
 import statistics
 import time
 
 import torch
 
+from benchmarks.processes import in_fresh_process, peak_bytes
 from qphead import QuantumLayer
 
 # Qubits, layers, heads, batch.
@@ -40,13 +39,11 @@ def measure(size: tuple[int, int, int, int], device: str) -> str:
     x = torch.randn(size[3], layer.in_features, device=device, requires_grad=True)
     layer(x).sum().backward()
     first, times = seconds(start), list[float]()
-    while sum(times) < 0.3:
+    while sum(times) < 0.5:
         start = time.perf_counter()
         layer(x).sum().backward()
         times.append(seconds(start))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    if device == "cuda":
-        peak = torch.cuda.max_memory_allocated()
+    peak = torch.cuda.max_memory_allocated() if device == "cuda" else peak_bytes()
     figures = f"{1e3 * statistics.median(times):,.2f} | {first:.2f} | {peak / 2**20:,.0f}"
     return f"| {' | '.join(f'{each:,}' for each in size)} | {figures} |"
 
@@ -55,13 +52,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     device = parser.parse_args().device
+    if device == "cuda" and not torch.cuda.is_available():
+        parser.exit(
+            1, "PyTorch finds no CUDA device. This needs a GPU and a CUDA build of torch.\n"
+        )
     print(
         "| Qubits | Layers | Heads | Batch | Median (ms) | Build and first call (s) | Peak (MB) |"
     )
     print("| ---: " * 7 + "|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for size in SIZES:
-            print(pool.apply(measure, (size, device)), flush=True)
+    in_fresh_process(measure, SIZES[0], device)  # This puts the kernels into the disk cache.
+    for size in SIZES:
+        print(in_fresh_process(measure, size, device), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ _DEVICE = "run data --split train --backend fake_fez --pairs {n}"
 # `data download` is left out, since its time is the network's.
 COMMANDS = {
     "--help": Command("--help"),
+    "parts": Command("parts"),
     "demo": Command("demo --out demo --images {n}", 1000, "images"),
     "data inspect": Command("data inspect data", 2000, "images"),
     "data convert": Command("data convert data --out new --resplit 70 10 20", 2000, "images"),

@@ -1,133 +1,152 @@
-"""The circuits and sizes that are timed."""
+"""The circuits and sizes that are timed, in no library's terms."""
 
 import itertools
 import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
-from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
-
-from qphead import QuantumLayer
 
 TEMPLATES = ("amplitude+sel", "amplitude+bel", "angle+sel", "angle+bel")
 OWN_CIRCUITS = ("zz+real_amplitudes", "ry+efficient_su2", "re-uploading")
 
+Gate = Callable[..., object]
+
 
 @dataclass(frozen=True)
 class Case:
-    """One cell of the table. The templates have four heads, and a user's own circuit has one."""
+    """One row of the table."""
 
     circuit: str
     num_qubits: int
     num_layers: int
     batch: int
+    num_heads: int = 1
 
     def __str__(self) -> str:
-        return f"{self.circuit} {self.num_qubits}x{self.num_layers} b{self.batch}"
+        size = f"{self.num_qubits}x{self.num_layers} b{self.batch} h{self.num_heads}"
+        return f"{self.circuit} {size}"
 
     @property
-    def num_heads(self) -> int:
-        return 4 if self.circuit in TEMPLATES else 1
+    def encoding(self) -> str:
+        return self.circuit.rpartition("+")[0]
+
+    @property
+    def ansatz(self) -> str:
+        return self.circuit.rpartition("+")[2]
 
     @property
     def loads_amplitudes(self) -> bool:
-        return self.circuit.startswith("amplitude")
+        return self.encoding == "amplitude"
 
-    def layer(self) -> QuantumLayer:
-        n, layers = self.num_qubits, self.num_layers
-        if self.circuit in TEMPLATES:
-            encoding, ansatz = self.circuit.split("+")
-            return QuantumLayer(n, layers, self.num_heads, encoding, ansatz)
-        x, circuit = ParameterVector("x", n), QuantumCircuit(n)
-        if self.circuit == "zz+real_amplitudes":
-            circuit = zz_feature_map(n)
-            inputs = list(circuit.parameters)
-            return QuantumLayer.from_circuit(
-                circuit.compose(real_amplitudes(n, reps=layers)), inputs
-            )
-        if self.circuit == "ry+efficient_su2":
-            for qubit in range(n):
-                circuit.ry(x[qubit], qubit)
-            return QuantumLayer.from_circuit(circuit.compose(efficient_su2(n, reps=layers)), x)
-        weights = iter(ParameterVector("θ", 2 * n * layers))
-        for _ in range(layers):
-            for qubit in range(n):
-                circuit.rx(x[qubit], qubit)
-                circuit.ry(next(weights), qubit)
-                circuit.rz(next(weights), qubit)
-            for qubit in range(n):
-                circuit.cz(qubit, (qubit + 1) % n)
-        return QuantumLayer.from_circuit(circuit, x)
+    @property
+    def is_molecule(self) -> bool:
+        """A molecule has no inputs, its energy is the one output, and it runs in float64."""
+        return self.encoding == "H₂O"
 
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return inputs ``(batch, heads, f)``, weights ``(heads, w)`` and an output gradient."""
-        n, layers, heads = self.num_qubits, self.num_layers, self.num_heads
-        rotations = {
-            "sel": 3 * layers,
-            "bel": layers,
-            "real_amplitudes": layers + 1,
-            "efficient_su2": 2 * layers + 2,
-            "re-uploading": 2 * layers,
-        }[self.circuit.split("+")[-1]]
-        rng = np.random.default_rng(0)
-        inputs = rng.uniform(-1, 1, (self.batch, heads, 2**n if self.loads_amplitudes else n))
-        weights = rng.uniform(0, 2 * math.pi, (heads, rotations * n))
-        direction = rng.uniform(-1, 1, (self.batch, heads, n))
-        return inputs.astype("f"), weights.astype("f"), direction.astype("f")
+    @property
+    def num_features(self) -> int:
+        if self.is_molecule:
+            return 0
+        return 2**self.num_qubits if self.loads_amplitudes else self.num_qubits
 
-    def spell(self, gate: Any, x: Any, weights: Any) -> None:
+    @property
+    def num_weights(self) -> int:
+        used = itertools.count()
+        self.spell(lambda *_: None, [0] * self.num_qubits, used)
+        return next(used)
+
+    @property
+    def num_gates(self) -> int:
+        """The gates of one head, where a rotation by three angles is one."""
+        gates: list[object] = []
+        self.spell(lambda *gate: gates.append(gate), [0] * self.num_qubits, itertools.repeat(0))
+        return len(gates)
+
+    @property
+    def work(self) -> int:
+        """The amplitudes of all samples and heads, times the gates."""
+        return self.batch * self.num_heads * self.num_gates << self.num_qubits
+
+    def spell(self, gate: Gate, x: Any, weights: Iterable[Any]) -> None:
         """Call ``gate(name, qubits, *angles)`` for each gate after any amplitude preparation.
 
-        This is written apart from ``layer``, so that agreement with the peers means something.
+        This is written apart from our Qiskit circuits, so that agreement means something.
         """
-        n, qubits = self.num_qubits, range(self.num_qubits)
-        following = iter(weights)
-        encoding, _, ansatz = self.circuit.rpartition("+")
-        if encoding == "zz":
+        qubits, following = range(self.num_qubits), iter(weights)
+        if self.encoding == "zz":
             for _ in range(2):
                 for q in qubits:
                     gate("h", [q])
                     gate("rz", [q], 2 * x[q])
                 for a, b in itertools.combinations(qubits, 2):
                     gate("rzz", [a, b], 2 * (math.pi - x[a]) * (math.pi - x[b]))
-        elif encoding in ("angle", "ry"):
+        elif self.encoding in ("angle", "ry"):
             for q in qubits:
-                gate("rx" if encoding == "angle" else "ry", [q], x[q])
-        for layer in range(self.num_layers):
-            if ansatz in ("sel", "bel"):
-                name, count, reach = ("rot", 3, layer % (n - 1) + 1)
-                if ansatz == "bel":
-                    name, count, reach = "rx", 1, 1
-                for q in qubits:
-                    gate(name, [q], *itertools.islice(following, count))
-                for q in qubits:
-                    gate("cx", [q, (q + reach) % n])
-            elif ansatz == "re-uploading":
+                gate("rx" if self.encoding == "angle" else "ry", [q], x[q])
+        ends_in_rotations = self.ansatz in ("real_amplitudes", "efficient_su2")
+        for layer in range(self.num_layers + ends_in_rotations):
+            self._spell_layer(gate, x, following, layer)
+
+    def _spell_layer(self, gate: Gate, x: Any, following: Iterator[Any], layer: int) -> None:
+        n, qubits = self.num_qubits, range(self.num_qubits)
+
+        def rotate(name: str, angles: int = 1) -> None:
+            for q in qubits:
+                gate(name, [q], *itertools.islice(following, angles))
+
+        def ring(name: str, reach: int = 1, angles: int = 0) -> None:
+            for q in qubits:
+                gate(name, [q, (q + reach) % n], *itertools.islice(following, angles))
+
+        match self.ansatz:
+            case "sel":
+                rotate("rot", angles=3)
+                ring("cx", reach=layer % (n - 1) + 1)
+            case "bel":
+                rotate("rx")
+                ring("cx")
+            case "re-uploading":
                 for q in qubits:
                     gate("rx", [q], x[q])
                     gate("ry", [q], next(following))
                     gate("rz", [q], next(following))
-                for q in qubits:
-                    gate("cz", [q, (q + 1) % n])
-        if ansatz in ("real_amplitudes", "efficient_su2"):
-            for layer in range(self.num_layers + 1):
+                ring("cz")
+            case "all-to-all":
+                for pair in itertools.combinations(qubits, 2):
+                    gate("rzz", list(pair), next(following))
+                rotate("rx")
+            case "controlled":
+                rotate("ry")
+                ring("cry" if layer % 2 else "crx", angles=1)
+            case "real_amplitudes" | "efficient_su2":
                 for q in reversed(range(n - 1 if layer else 0)):
                     gate("cx", [q, q + 1])
-                for name in ("ry",) if ansatz == "real_amplitudes" else ("ry", "rz"):
-                    for q in qubits:
-                        gate(name, [q], next(following))
+                rotate("ry")
+                if self.ansatz == "efficient_su2":
+                    rotate("rz")
 
 
+TEMPLATE_CASES = [
+    Case(circuit, num_qubits, num_layers, batch, num_heads=4)
+    for num_qubits, num_layers in ((4, 2), (8, 4), (12, 4))
+    for batch in (1, 128, 4096)
+    for circuit in TEMPLATES
+    if num_qubits <= 8 or batch <= 128
+]
+WIDE_CASES = [Case("angle+sel", n, 4, batch) for n, batch in ((16, 16), (20, 1), (24, 1))]
+MOLECULE = Case("H₂O+efficient_su2", 14, 3, 1)
 CASES = [
-    *(
-        Case(circuit, num_qubits, num_layers, batch)
-        for num_qubits, num_layers in ((4, 2), (8, 4), (12, 4))
-        for batch in (1, 128, 4096)
-        for circuit in TEMPLATES
-        if num_qubits <= 8 or batch <= 128
-    ),
+    *TEMPLATE_CASES,
     *(Case(circuit, num_qubits, 3, 128) for circuit in OWN_CIRCUITS for num_qubits in (4, 6, 10)),
+    # Deep circuits, other couplings, and sizes that fill no vector.
+    Case("angle+sel", 6, 40, 32),
+    Case("ry+all-to-all", 7, 3, 100),
+    Case("ry+all-to-all", 13, 2, 3),
+    Case("ry+controlled", 5, 4, 1000),
+    Case("ry+controlled", 11, 2, 37),
+    Case("amplitude+sel", 5, 3, 37, num_heads=3),
+    Case("angle+bel", 7, 3, 1000, num_heads=3),
+    Case("re-uploading", 13, 3, 37),
+    *WIDE_CASES,
+    MOLECULE,
 ]

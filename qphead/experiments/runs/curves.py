@@ -1,7 +1,5 @@
 """A run's training curves as a picture."""
 
-from collections.abc import Sequence
-
 from matplotlib.figure import Figure
 
 from qphead.experiments.runs.history import History

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from statistics import harmonic_mean
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from qphead.experiments.config.section import Goal, Section
 

@@ -1,0 +1,1 @@
+"""Run folders, and the trained model that is loaded from one."""

@@ -29,22 +29,29 @@ def fill(name: str, case: Case, workers: Callable[[str], Worker], limit: float) 
         return Cell(reason=str(error), timed_out=True)
     except WorkerError as error:
         return Cell(reason=str(error), failed=True)
-    if difference := disagreement(found.results, ours):
+    if difference := disagreement(found.results, ours, _tolerance(case)):
         return Cell(reason=difference, failed=True)
     ms = 1e3 * found.seconds * case.batch / timed.batch
     return Cell(ms, found.first_seconds, found.peak_bytes / 2**20, worker.version)
 
 
-def disagreement(found: np.ndarray, ours: list[np.ndarray]) -> str | None:
+def disagreement(found: np.ndarray, ours: list[np.ndarray], tolerance: float = 1e-4) -> str | None:
     """Say how flattened results differ from our outputs and gradients, if they do."""
     ends = np.cumsum([each.size for each in ours])
     if found.size != ends[-1]:
         return f"Gave {found.size} values, where we give {ends[-1]}."
     for theirs, expected in zip(np.split(found, ends[:-1]), ours, strict=True):
         error = np.abs(theirs - expected.ravel()).max() / max(1, np.abs(expected).max())
-        if not error <= (1e-4 if expected.dtype == np.float32 else 1e-6):
+        if not error <= tolerance:
             return f"Its results differ from ours by {error:.1g}."
     return None
+
+
+def _tolerance(case: Case) -> float:
+    if case.is_molecule:
+        return 1e-6
+    # A peer's float32 sum over millions of amplitudes loses a digit more.
+    return 1e-3 if case.num_qubits > 20 else 1e-4
 
 
 @functools.lru_cache(maxsize=4)

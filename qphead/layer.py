@@ -1,24 +1,36 @@
 """``QuantumLayer``: copies of one Qiskit circuit, side by side, as a PyTorch module."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import EllipsisType
 from typing import Any, Self, TypeVar
 
 import torch
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
+from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
+from qphead.backends.qml.conversion import heads_of
 from qphead.backends.qml.module import ConnectorModule
 from qphead.backends.qml.network import network_of
 from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, ObservablesLike, ParametersLike
 
 M = TypeVar("M", bound=nn.Module)
+
+
+class _Frozen(threading.local):
+    """Whether this thread is inside ``frozen``. A copy of a layer starts outside."""
+
+    active = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Frozen, ()
 
 
 class QuantumLayer(ConnectorModule):
@@ -51,6 +63,7 @@ class QuantumLayer(ConnectorModule):
         weight: All circuit parameters, flat, ordered (head, layer, qubit[, rotation]). Your own
             ansatz's follow its ``parameters``.
         definition: The circuit of one head, with its parameters and observables.
+        output_shape: ``(out_features,)``, unless a converted ``SamplerQNN`` has several axes.
     """
 
     def __init__(
@@ -94,6 +107,29 @@ class QuantumLayer(ConnectorModule):
         layer._assemble(definition, num_heads, resolve_backend(backend, shots=shots), seed)
         return layer
 
+    @classmethod
+    def from_qnn(
+        cls,
+        network: NeuralNetwork | TorchConnector,
+        backend: BackendLike = "exact",
+        shots: int | EllipsisType | None = ...,
+        seed: int | None = None,
+    ) -> Self:
+        """Convert an ``EstimatorQNN``, a ``SamplerQNN``, or a ``TorchConnector`` over one.
+
+        The layer has the network's inputs, weights and outputs, but runs on ``backend`` and not on
+        its primitive. A connector's weights are copied, and its saved ``state_dict`` loads.
+        """
+        qnn = network.neural_network if isinstance(network, TorchConnector) else network
+        layer = cls.__new__(cls)
+        layer._assemble(*heads_of(qnn), resolve_backend(backend, shots=shots), seed)
+        layer.output_shape = tuple(map(int, qnn.output_shape))
+        if isinstance(network, TorchConnector):
+            weight = network.weight
+            layer.weight = nn.Parameter(weight.detach().clone(), weight.requires_grad)
+            layer._prepare()
+        return layer
+
     def with_backend(
         self,
         backend: BackendLike,
@@ -121,6 +157,7 @@ class QuantumLayer(ConnectorModule):
         self.num_qubits = len(definition.source.qubits)
         self.in_features = self.num_heads * definition.num_features
         self.out_features = self.num_heads * len(definition.observables)
+        self.output_shape: tuple[int, ...] = (self.out_features,)
         self._run_on(backend, seed)
         self.weight = nn.Parameter(torch.empty(self.num_heads * len(definition.weight_params)))
         self.reset_parameters()
@@ -128,6 +165,7 @@ class QuantumLayer(ConnectorModule):
 
     def _run_on(self, backend: Backend, seed: int | None) -> None:
         self.backend, self.seed = backend, checked_seed(seed)
+        self._frozen = _Frozen()
         self._runner = backend.runner(self.definition, self.num_heads, self.seed)
 
     def reset_parameters(self) -> None:
@@ -143,10 +181,7 @@ class QuantumLayer(ConnectorModule):
         Half-precision inputs are computed in float32, which is also the result's dtype under
         autocast. A layer without inputs may be called with none.
         """
-        weight = self.weight
-        x = weight.new_zeros(0) if input_data is None else input_data
-        if not isinstance(x, Tensor) or x.shape[-1:] != (self.in_features,) or x.is_complex():
-            raise self._input_error(x)
+        x, weight = self._arguments(input_data)
         if x.dtype != weight.dtype or x.dtype.itemsize < 4 or x.device != weight.device:
             given = x.dtype if x.is_floating_point() else weight.dtype
             working = torch.promote_types(given, torch.float32)
@@ -154,17 +189,25 @@ class QuantumLayer(ConnectorModule):
             return outputs if _under_autocast(x) else outputs.to(given)
         return self._run(x, weight)
 
+    def _arguments(self, input_data: Tensor | None) -> tuple[Tensor, Tensor]:
+        weight = self.weight
+        x = weight.new_zeros(0) if input_data is None else input_data
+        if not isinstance(x, Tensor) or x.shape[-1:] != (self.in_features,) or x.is_complex():
+            raise self._input_error(x)
+        return x, weight.detach() if self._frozen.active else weight
+
     def _run(self, x: Tensor, weight: Tensor) -> Tensor:
         if _under_autocast(x):
             with torch.autocast(x.device.type, enabled=False):
                 return self._run(x, weight)
         leading = x.shape[:-1]
         if 0 in leading:
-            return (x.sum(-1, keepdim=True) + weight.sum()).expand(*leading, self.out_features)
-        if len(leading) == 1:
+            empty = (x.sum(-1, keepdim=True) + weight.sum()).expand(*leading, self.out_features)
+            return empty.unflatten(-1, self.output_shape)
+        if len(leading) == len(self.output_shape) == 1:
             return self._runner.side_by_side(x, weight)
         outputs = self._runner.side_by_side(x.reshape(math.prod(leading), self.in_features), weight)
-        return outputs.reshape(*leading, self.out_features)
+        return outputs.reshape(*leading, *self.output_shape)
 
     def _input_error(self, x: object) -> Exception:
         if not isinstance(x, Tensor) or x.is_complex():
@@ -182,14 +225,35 @@ class QuantumLayer(ConnectorModule):
             f"each of {self.num_heads} heads), but the input has {width}. {advice}"
         )
 
-    def frozen(self) -> AbstractContextManager[None]:
+    def states(self, input_data: Tensor | None = None) -> Tensor:
+        """Return each head's final state, ``(..., num_heads, 2**num_qubits)``, differentiably.
+
+        It equals Qiskit's ``Statevector``, global phase included: qubit 0 is the lowest bit.
+        """
+        x, weight = self._arguments(input_data)
+        dtype = torch.promote_types(
+            x.dtype if x.is_floating_point() else weight.dtype, torch.float32
+        )
+        heads, leading = self.num_heads, x.shape[:-1]
+        rows = x.to(dtype).reshape(math.prod(leading), heads, self.in_features // heads)
+        own = weight.to(x.device, dtype).reshape(heads, 1, len(weight) // heads)
+        with torch.autocast(x.device.type, enabled=False) if _under_autocast(x) else nullcontext():
+            states = self._runner.states(rows.transpose(0, 1), own)
+        return states.transpose(0, 1).reshape(*leading, heads, states.shape[2])
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
         """Return a context in which, for this thread, the weights get no gradient."""
-        return self._runner.frozen()
+        outer, self._frozen.active = self._frozen.active, True
+        try:
+            yield
+        finally:
+            self._frozen.active = outer
 
     @property
     def neural_network(self) -> NeuralNetwork:
         """A network of qiskit-machine-learning that computes the same function."""
-        return network_of(self._runner)
+        return network_of(self._runner, self.output_shape)
 
     @property
     def circuit(self) -> QuantumCircuit:

@@ -139,7 +139,7 @@ class HeadCircuit:
             if any(each.name.startswith("x[") for each in weights):
                 renamed = _free_names(weights, list(encoding.circuit.parameters))
                 body = body.assign_parameters(renamed, strict=False)
-                source.circuit.assign_parameters(renamed, inplace=True, strict=False)
+                source = source._replace(circuit=rest.assign_parameters(renamed, strict=False))
                 weights = tuple(renamed.values()) or weights
             return cls(body, (), weights, measured, encoding, given=source)
         return cls(body, inputs, weights, measured, given=source)

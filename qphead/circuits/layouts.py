@@ -4,30 +4,30 @@ from qiskit import QuantumCircuit
 
 from qphead.circuits.observables import Observables, ObservablesLike, is_name
 from qphead.circuits.probabilities import Probabilities
-from qphead.circuits.rewrite.qubits import drop_idle_qubits, operator_on, operator_qubits
+from qphead.circuits.rewrite.qubits import operator_on, operator_qubits
 
 
 def without_layout(
-    body: QuantumCircuit, final_places: list[int], observables: ObservablesLike
-) -> tuple[QuantumCircuit, Observables]:
-    """Renumber a device's qubits, the original ones first, and leave out those not in use.
+    circuit: QuantumCircuit, active: set[int], observables: ObservablesLike
+) -> tuple[list[int], Observables]:
+    """Return the device's qubits that are in use, the original ones first, and their observables.
 
     Named observables and probabilities are those of the original qubits. Operators are on the
     device's qubits, as ``SparsePauliOp.apply_layout`` makes them.
 
     Args:
-        body: The gates, on the device's qubits.
-        final_places: Where each original qubit ends up.
+        circuit: A transpiled circuit.
+        active: The qubits that its gates need.
         observables: As the user gave them.
     """
+    final = circuit.layout.final_index_layout()
     if is_name(observables) or isinstance(observables, Probabilities):
-        named = Observables(observables, len(final_places))
+        named = Observables(observables, len(final))
         if named.probabilities is not None:
-            compact, qubits = drop_idle_qubits(body, first=final_places)
-            return compact, Observables(named.probabilities, len(qubits))
-        operators = [each.apply_layout(final_places, body.num_qubits) for each in named.operators]
+            qubits = [*final, *sorted(active.difference(final))]
+            return qubits, Observables(named.probabilities, len(qubits))
+        operators = [each.apply_layout(final, circuit.num_qubits) for each in named.operators]
     else:
-        operators = Observables(observables, body.num_qubits).operators
-    measured = [qubit for each in operators for qubit in operator_qubits(each)]
-    compact, qubits = drop_idle_qubits(body, keep=measured, first=final_places)
-    return compact, Observables([operator_on(each, qubits) for each in operators], len(qubits))
+        operators = Observables(observables, circuit.num_qubits).operators
+    qubits = [*final, *sorted(active.union(*map(operator_qubits, operators)).difference(final))]
+    return qubits, Observables([operator_on(each, qubits) for each in operators], len(qubits))

@@ -70,6 +70,11 @@ def expanded(circuit: QuantumCircuit) -> QuantumCircuit:
 
 def _for_synthesis(operation: object) -> object:
     """Refuse a gate without a definition, and expand the one inside an annotated gate."""
+    if isinstance(operation, Instruction) and operation.name == "kraus":
+        raise ValueError(
+            "The circuit has a noise channel ('kraus'), which is no gate, so it cannot be compiled "
+            'for a device or exported. Use the backend "exact" or "aer".'
+        )
     if isinstance(operation, Instruction) and type(operation) in (Gate, Instruction):
         raise ValueError(f"The gate {operation.name!r} has no definition to simulate.")
     if not isinstance(operation, AnnotatedOperation):
@@ -117,7 +122,10 @@ def _definition(operation: object, max_dense_qubits: int) -> QuantumCircuit | No
     try:
         return operation.definition
     except QiskitError as error:
-        advice = ' For amplitudes, use encoding="amplitude".' * operation.is_parameterized()
+        advice = operation.is_parameterized() * (
+            ' For amplitudes, give a QuantumLayer encoding="amplitude", or start its from_circuit '
+            "with raw_feature_vector. Diagnostics take layer.ansatz."
+        )
         raise ValueError(
             f"{operation.name!r} cannot be written as gates: {error.message.rstrip('.')}.{advice}"
         ) from None

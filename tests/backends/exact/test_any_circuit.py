@@ -8,7 +8,6 @@ from qiskit.circuit import Gate, Parameter
 from qiskit.circuit import library as gates
 from qiskit.quantum_info import (
     SparsePauliOp,
-    Statevector,
     random_clifford,
     random_pauli_list,
     random_unitary,
@@ -18,7 +17,6 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 from torch.testing import assert_close
 
 from qphead import QuantumLayer
-from qphead.backends.exact import Simulator
 from tests.random_circuits import STANDARD, W, X, random_circuit
 from tests.references import as_function, statevector_outputs
 
@@ -66,17 +64,6 @@ def test_random_circuits(seed, num_qubits, length, own_observables):
     ]
     circuit = random_circuit(rng, num_qubits, length)
     check(circuit, num_heads=2, observables=observables if own_observables else "z")
-
-
-@given(st.integers(0, 10**6), st.integers(1, 8))
-def test_states_match_up_to_a_phase(seed, num_qubits):
-    rng = np.random.default_rng(seed)
-    circuit = random_circuit(rng, num_qubits, 25)
-    values = rng.uniform(0, 6, (1, 2, circuit.num_parameters))
-    states = Simulator(circuit, list(circuit.parameters))(torch.from_numpy(values))
-    for row, state in zip(values[0], states[0].numpy(), strict=True):
-        expected = Statevector(circuit.assign_parameters(row)).data
-        assert abs(np.vdot(expected, state)) == pytest.approx(1, abs=1e-10)
 
 
 @pytest.mark.parametrize("name", STANDARD)
@@ -189,12 +176,6 @@ def test_the_ansatz_is_what_follows_the_encoding():
     assert layer_of(gates.z_feature_map(3).compose(ansatz)).ansatz == ansatz
 
 
-def reset_inside(circuit):
-    inner = QuantumCircuit(1)
-    inner.reset(0)
-    circuit.append(inner.to_instruction(), [0])
-
-
 def defined_as(gate):
     outer = Gate("outer", 1, [])
     outer.definition = QuantumCircuit(gate.num_qubits)
@@ -211,11 +192,6 @@ def endless():
 @pytest.mark.parametrize(
     ("add", "message"),
     [
-        (lambda circuit: circuit.reset(0), "reset"),
-        (reset_inside, "reset"),
-        (lambda circuit: circuit.initialize([0, 1], 0), "initialize.*prepare_state"),
-        (lambda circuit: circuit.measure(0, 0), "mid-circuit measurement"),
-        (lambda circuit: circuit.if_test((0, 1), QuantumCircuit(1), [0], []), "if_else"),
         (lambda circuit: circuit.for_loop([1], None, QuantumCircuit(1), [0], []), "for_loop"),
         (lambda circuit: circuit.append(Gate("mystery", 1, []), [0]), "mystery"),
         (lambda circuit: circuit.compose(raw_feature_vector(2), inplace=True), "amplitude"),
@@ -230,7 +206,7 @@ def endless():
         (lambda circuit: circuit.rx(np.nan, 0), "finite"),
     ],
 )
-def test_what_is_not_unitary_is_refused_by_name(add, message):
+def test_what_cannot_be_simulated_is_refused_by_name(add, message):
     circuit = QuantumCircuit(1, 1)
     circuit.h(0)
     add(circuit)

@@ -165,11 +165,11 @@ def test_pennylanes_export_gives_pennylanes_values(read, gates):
 
 
 @pytest.mark.parametrize("start", [HEADER_2 + "qreg q[2];", HEADER_3 + "qubit[2] q;"])
-def test_a_file_may_reset_fresh_qubits(read, start):
+def test_a_file_may_reset_qubits(read, start):
     circuit = read(start + "reset q; ry(1) q[0]; barrier q; reset q[1]; cx q[0], q[1];")
     assert QuantumLayer.from_circuit(circuit)().tolist() == pytest.approx([math.cos(1)] * 2)
-    with pytest.raises(ValueError, match="'reset' of qubit 1 after a gate"):
-        QuantumLayer.from_circuit(read(start + "cx q[0], q[1]; reset q[1];"))
+    circuit = read(start + "x q[0]; cx q[0], q[1]; reset q[1];")
+    assert QuantumLayer.from_circuit(circuit)().tolist() == pytest.approx([-1, 1])
 
 
 @pytest.mark.parametrize("backend", ["exact", "aer"])

@@ -12,8 +12,16 @@ from qphead.layer import QuantumLayer, shallow_copy
 
 
 def unit_gain(num_qubits: int) -> float:
-    """Return √(2ⁿ + 1), which gives a random state's expectation values variance 1."""
-    return math.sqrt(2**num_qubits + 1)
+    """Return √(2ⁿ + 1), which gives a random state's expectation values variance 1.
+
+    Above 30 qubits it is 1. Only shallow circuits run there, and their outputs do not shrink.
+    """
+    return math.sqrt(2**num_qubits + 1) if num_qubits <= 30 else 1.0
+
+
+def centred(probabilities: Tensor, size: int) -> Tensor:
+    """Give a random state's ``size`` probabilities the mean and variance of expectation values."""
+    return (size * probabilities - 1) / math.sqrt(max(size - 1, 1))
 
 
 class QPHead(nn.Module):
@@ -66,10 +74,12 @@ class QPHead(nn.Module):
 
     def decode(self, expectations: Tensor) -> Tensor:
         """Map ``(..., layer.out_features)`` to logits, ``(..., num_classes)``."""
+        if outcomes := self.layer.definition.observables.probabilities:
+            expectations = centred(expectations, outcomes.size)
         return self.readout(self.gain * expectations)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.decode(self.layer(self.encode(x)))
+        return self.decode(self.layer(self.encode(x)).flatten(x.ndim - 1))
 
     def with_backend(self, backend: BackendLike, **options: Any) -> Self:
         """Return a head that shares this one's weights and runs on ``backend``."""

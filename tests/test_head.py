@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from qphead import MLPHead, QPHead, QuantumLayer
+from qphead.circuits import Probabilities
 
 
 def count(module):
@@ -72,3 +73,12 @@ def test_a_wrong_width_is_named(kind):
 def test_a_seed_that_torch_cannot_take_is_refused(seed):
     with pytest.raises(ValueError, match="seed must be a whole number"):
         QPHead(4, 2, layer=QuantumLayer(2, 1, 1), seed=seed)
+
+
+@pytest.mark.parametrize("qubits", [[0], range(5)])
+def test_probabilities_reach_the_readout_with_unit_variance(qubits):
+    head = QPHead(32, 3, num_qubits=5, ansatz="bel", observables=Probabilities(qubits), seed=0)
+    head.readout = torch.nn.Identity()
+    values = head(torch.randn(200, 32))
+    assert abs(values.mean()) < 0.2
+    assert 0.6 < values.std() < 1.5

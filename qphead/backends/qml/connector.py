@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 from qiskit_machine_learning.connectors import TorchConnector
+from qiskit_machine_learning.neural_networks import EstimatorQNN
 from torch import Tensor
 
 from qphead.arguments import choice
 from qphead.backends.base import Backend, Runner
 from qphead.backends.gate_level import GateLevelHead, gate_level_head, head_rows
 from qphead.backends.gate_level.gradients import GRADIENTS, jacobians
-from qphead.backends.qml.network import HeadsNetwork, as_arrays, network_of
+from qphead.backends.qml.network import HeadsNetwork, as_arrays, network_kinds
 from qphead.backends.replay import Replay
 from qphead.circuits import HeadCircuit
 
@@ -96,14 +97,19 @@ class CircuitNetwork(HeadsNetwork):
         return head_rows(*as_arrays(inputs, weights), self._runner.num_heads)
 
     def _block_diagonal(self, blocks: np.ndarray) -> np.ndarray:
-        """Map ``(samples · heads, outputs, k)`` to ``(samples, heads · outputs, heads · k)``."""
+        """Map ``(samples · heads, outputs, k)`` to ``(samples, *output_shape, heads · k)``."""
         heads, (rows, outputs, width) = self._runner.num_heads, blocks.shape
         by_head = blocks.reshape(rows // heads, heads, outputs, width)
         full = np.einsum("shok,hg->shogk", by_head, np.eye(heads))
-        return full.reshape(rows // heads, heads * outputs, heads * width)
+        return full.reshape(rows // heads, *self.output_shape, heads * width)
 
 
-network_of.register(CircuitRunner, CircuitNetwork)
+@EstimatorQNN.register
+class _CircuitEstimator(CircuitNetwork):
+    """The same for expectation values."""
+
+
+network_kinds.register(CircuitRunner, lambda _: (CircuitNetwork, _CircuitEstimator))
 
 
 class _OnePass(CircuitNetwork):

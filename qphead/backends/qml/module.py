@@ -25,3 +25,9 @@ class ConnectorModule(TorchConnector):
     _weights: Any = property(lambda self: self.weight)
     _neural_network: Any = property(lambda self: self.neural_network)
     _sparse = False
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # A TorchConnector saves its weights under both names, and loads this one last.
+        if prefix + "_weights" in state_dict:
+            state_dict[prefix + "weight"] = state_dict.pop(prefix + "_weights")
+        super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -9,23 +9,24 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 from qphead.backends.base import Runner, side_by_side
 
 
-@EstimatorQNN.register
 class HeadsNetwork(NeuralNetwork):
-    """A network with the inputs, weights and outputs of all of a runner's heads.
+    """A network with the inputs, weights and outputs of all of a runner's heads."""
 
-    It counts as an ``EstimatorQNN``, since ``EffectiveDimension`` takes the outputs of any other
-    network for probabilities, and these are expectation values.
-    """
-
-    def __init__(self, runner: Runner, input_gradients: bool = True) -> None:
-        self._runner, head, num_heads = runner, runner.head, runner.num_heads
+    def __init__(
+        self, runner: Runner, input_gradients: bool = True, shape: tuple[int, ...] | None = None
+    ) -> None:
+        self._runner, self.head, self.num_heads = runner, runner.head, runner.num_heads
         super().__init__(
-            num_inputs=num_heads * head.num_features,
-            num_weights=num_heads * len(head.weight_params),
+            num_inputs=self.num_heads * self.head.num_features,
+            num_weights=self.num_heads * len(self.head.weight_params),
             sparse=False,
-            output_shape=num_heads * len(head.observables),
+            output_shape=shape or self.num_heads * len(self.head.observables),
             input_gradients=input_gradients,
         )
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        """Give axis 1, of all outputs, the ``output_shape``."""
+        return values.reshape(len(values), *self.output_shape, *values.shape[2:])
 
 
 class AutogradNetwork(HeadsNetwork):
@@ -33,7 +34,7 @@ class AutogradNetwork(HeadsNetwork):
 
     def _forward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
         tensors = map(torch.from_numpy, as_arrays(input_data, weights))
-        return self._runner.side_by_side(*tensors).numpy()
+        return self._shaped(self._runner.side_by_side(*tensors).numpy())
 
     def _backward(
         self, input_data: np.ndarray | None, weights: np.ndarray | None
@@ -45,13 +46,28 @@ class AutogradNetwork(HeadsNetwork):
             inputs.unsqueeze(1), shared
         )
         of_inputs, of_weights = of_inputs[:, 0, :, 0].numpy(), of_weights[:, 0].numpy()
-        return of_inputs if self.input_gradients else None, of_weights
+        return self._shaped(of_inputs) if self.input_gradients else None, self._shaped(of_weights)
+
+
+@EstimatorQNN.register
+class _AutogradEstimator(AutogradNetwork):
+    """The same for expectation values."""
 
 
 @singledispatch
-def network_of(runner: Runner) -> NeuralNetwork:
-    """Return all of a runner's heads as one network. A kind of runner may register its own."""
-    return AutogradNetwork(runner)
+def network_kinds(runner: Runner) -> tuple[type[HeadsNetwork], type[HeadsNetwork]]:
+    """Return the classes for probabilities and expectations. A runner may register its own.
+
+    The second counts as an ``EstimatorQNN``, since ``EffectiveDimension`` takes the outputs of any
+    other network for probabilities.
+    """
+    return AutogradNetwork, _AutogradEstimator
+
+
+def network_of(runner: Runner, shape: tuple[int, ...]) -> NeuralNetwork:
+    """Return all of a runner's heads as one network, whose outputs have this shape."""
+    kind = network_kinds(runner)[runner.head.observables.probabilities is None]
+    return kind(runner, shape=shape)
 
 
 def as_arrays(x: np.ndarray | None, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -40,6 +40,9 @@ def leading_feature_vector(circuit: QuantumCircuit) -> FeatureVector | None:
                 f"gate on its qubits, but this one {fault}."
             )
         else:
+            # Its qubits are still |0⟩, and their resets must not come to follow it.
+            loaded = {rest.qubits[qubit] for qubit in qubits}
+            rest.data = [earlier for earlier in rest.data if loaded.isdisjoint(earlier.qubits)]
             found = FeatureVector(qubits, _places(each.params), rest)
     return found
 

@@ -32,6 +32,7 @@ def vector_case(seed):
     if seed % 3 == 2:
         vector.assign_parameters({vector.parameters[0]: 0}, inplace=True)
     order = rng.permutation(circuit.num_qubits).tolist()
+    circuit.reset(order)
     for qubit in order[size:]:
         circuit.h(qubit)
     circuit.compose(vector, order[:size], inplace=True, wrap=seed % 2)
@@ -89,6 +90,7 @@ def test_devices_export_and_diagnostics(seed):
         (layer.with_backend("exact", shots=10**6), 0.01),
         (layer.with_backend(QUIET[0], shots=10**6), 0.01),
         (layer.with_backend("noisy_guadalupe", shots=None, corrected=True), 1e-6),
+        (layer.with_backend("fake_guadalupe", shots=10**4), 0.15),
     ):
         assert_close(other(x), exact, atol=tolerance, rtol=0)
     exported = backends.trained_circuits(layer, x[0])[0].remove_final_measurements(inplace=False)

@@ -230,6 +230,7 @@ class QuantumLayer(ConnectorModule):
 
         It equals Qiskit's ``Statevector``, global phase included: qubit 0 is the lowest bit.
         """
+        self.definition.check_pure("states")
         x, weight = self._arguments(input_data)
         dtype = torch.promote_types(
             x.dtype if x.is_floating_point() else weight.dtype, torch.float32

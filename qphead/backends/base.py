@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -53,9 +52,12 @@ class Runner(ABC):
     def prepare(self, dtype: torch.dtype, device: torch.device) -> None:  # noqa: B027
         """Build the constants for this dtype and torch device, ahead of the first call."""
 
-    def frozen(self) -> AbstractContextManager[None]:
-        """Return a context in which the weights may be taken to stay the same."""
-        return nullcontext()
+    def states(self, features: Tensor, weights: Tensor) -> Tensor:
+        """Like calling the runner, but return the final states, ``(heads, batch, 2**n)``."""
+        raise ValueError(
+            "States exist only in an exact simulation without noise. Use "
+            'layer.with_backend("exact").states(x), or observables="probabilities".'
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

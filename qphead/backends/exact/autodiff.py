@@ -25,11 +25,11 @@ class Passes(Protocol):
     gives_states: bool
 
     def forward(
-        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool = False, keep: bool = False
+        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool, keep: bool, traced: bool
     ) -> tuple[Tensor, Any]: ...
 
     def backward(
-        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any
+        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any, traced: bool
     ) -> tuple[Tensor, Tensor]: ...
 
     def traceable(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor: ...
@@ -71,11 +71,11 @@ def call(passes: Passes, inputs: Tensor, weights: Tensor, heads: int, sample: bo
         return _forward_operator(
             inputs, weights, passes.handle, heads, draw, heads * passes.num_outputs, dtype
         )
-    if torch_internals.is_intercepted() and not sample:
-        return _plain(passes, inputs, weights, heads)
     if torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad):
         return _Simulate.apply(inputs, weights, heads, sample, passes)
-    return passes.forward(inputs, weights, heads, sample=sample)[0]
+    return passes.forward(inputs, weights, heads, sample, False, torch_internals.is_intercepted())[
+        0
+    ]
 
 
 def _plain(passes: Passes, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
@@ -93,22 +93,18 @@ class _Simulate(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weights: Tensor, heads: int, sample: bool, passes: Passes
     ) -> Tensor:
-        result, kept = passes.forward(inputs, weights, heads, sample, keep=True)
-        if kept is None:
-            ctx.save_for_backward(inputs, weights)
-        else:
-            # The states hang on a saved tensor, so that checkpointing frees them with the others.
-            holder = torch.empty(0)
-            vars(holder)["kept"] = kept
-            ctx.save_for_backward(inputs, weights, holder)
+        # The final states hang on a saved tensor, so checkpointing frees them with the others.
+        holder, traced = torch.empty(0), torch_internals.is_intercepted()
+        result, vars(holder)["kept"] = passes.forward(inputs, weights, heads, sample, True, traced)
+        ctx.save_for_backward(inputs, weights, holder)
         ctx.heads, ctx.passes = heads, passes
 
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weights, *holder = ctx.saved_tensors
-        kept = vars(holder[0]).pop("kept", None) if holder else None
+        inputs, weights, holder = ctx.saved_tensors
+        kept, traced = vars(holder).pop("kept", None), torch_internals.is_intercepted()
         with _full_precision(inputs):
             if (
                 torch.is_grad_enabled()
@@ -120,7 +116,7 @@ class _Simulate(torch.autograd.Function):
                 )
                 found = pull_back(gradient)
             else:
-                found = ctx.passes.backward(inputs, weights, ctx.heads, gradient, kept)
+                found = ctx.passes.backward(inputs, weights, ctx.heads, gradient, kept, traced)
         return *found, None, None, None
 
 
@@ -136,7 +132,9 @@ def _forward_operator(
 ) -> Tensor:
     passes = _BY_HANDLE[int(handle)]
     with _full_precision(inputs), torch.no_grad():
-        return passes.forward(inputs, weights, heads, sample=draw is not None)[0].contiguous()
+        return passes.forward(inputs, weights, heads, draw is not None, False, False)[
+            0
+        ].contiguous()
 
 
 @torch.library.custom_op("qphead::simulate_backward", mutates_args=())
@@ -144,7 +142,7 @@ def _backward_operator(
     inputs: Tensor, weights: Tensor, handle: Tensor, heads: int, gradient: Tensor
 ) -> tuple[Tensor, Tensor]:
     with _full_precision(inputs), torch.no_grad():
-        found = _BY_HANDLE[int(handle)].backward(inputs, weights, heads, gradient, None)
+        found = _BY_HANDLE[int(handle)].backward(inputs, weights, heads, gradient, None, False)
     return found[0].contiguous(), found[1].contiguous()
 
 

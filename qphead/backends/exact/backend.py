@@ -1,16 +1,22 @@
 """The default backend, which simulates on the input's device and trains by backpropagation."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
+from qphead.backends.exact.compile.compiler import lowered_circuit, measurements, plan_of
+from qphead.backends.exact.density.runner import MAX_DENSITY_QUBITS, DensityRunner
+from qphead.backends.exact.light_cones import LightCones
 from qphead.backends.exact.memory import check_fits
 from qphead.backends.exact.simulator import Simulator
 from qphead.backends.shots import ShotNoise
 from qphead.circuits import HeadCircuit
+from qphead.circuits.rewrite.noise import checked_noise_model
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -18,9 +24,20 @@ class ExactBackend(Backend):
     """Exact expectation values, or their estimates from ``shots`` samples.
 
     With shots, the gradients are still those of the exact values.
+
+    Attributes:
+        noise_model: An Aer ``NoiseModel``, whose errors attach to the gates as they were written.
     """
 
+    noise_model: object | None = field(default=None, hash=False, kw_only=True)
+
     def runner(self, head: HeadCircuit, num_heads: int, seed: int | None) -> Runner:
+        model, width = checked_noise_model(self.noise_model), len(head.source.qubits)
+        # With this many ancillas for resets and measurements, a density matrix is smaller.
+        smaller = head.num_qubits > 2 * width + 2 and width < MAX_DENSITY_QUBITS
+        if model is not None or head.source.has_channels or smaller:
+            sampler = None if self.shots is None else ShotNoise(self.shots, seed)
+            return DensityRunner(head, num_heads, model, sampler)
         return _ExactRunner(head, num_heads, seed, self.shots)
 
 
@@ -29,32 +46,50 @@ class _ExactRunner(Runner):
         self, head: HeadCircuit, num_heads: int, seed: int | None, shots: int | None
     ) -> None:
         super().__init__(head, num_heads)
-        check_fits(head.num_qubits, num_heads, torch.float32, torch.device("cpu"))
-        self._simulator = Simulator(
-            head.body,
-            head.body_inputs,
-            head.weight_params,
-            head.observables,
-            head.loads_amplitudes,
-            sampler=None if shots is None else ShotNoise(shots, seed),
-        )
+        self._simulator = _cheapest(head, None if shots is None else ShotNoise(shots, seed))
+        check_fits(self._simulator.num_qubits, num_heads, torch.float32, _CPU)
         self._takes_features = not head.maps_features
 
     def __call__(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
-        inputs = features if self._takes_features else self.head.body_values(features)
-        return self._simulator(inputs, weights, sample)
+        outputs = self.side_by_side(features.transpose(0, 1).flatten(1), weights.flatten(), sample)
+        return outputs.reshape(features.shape[1], self.num_heads, -1).transpose(0, 1)
 
-    def side_by_side(self, features: Tensor, weights: Tensor) -> Tensor:
+    def side_by_side(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
         if not self._takes_features:
             features = self.head.body_values(features.unflatten(1, (self.num_heads, -1))).flatten(1)
-        return self._simulator.side_by_side(features, weights, self.num_heads, sample=True)
+        return self._simulator.side_by_side(features, weights, self.num_heads, sample)
+
+    def states(self, features: Tensor, weights: Tensor) -> Tensor:
+        inputs = features if self._takes_features else self.head.body_values(features)
+        return self._of_states(inputs, weights)
+
+    @cached_property
+    def _of_states(self) -> Simulator:
+        head = self.head
+        return Simulator(
+            head.body, head.body_inputs, head.weight_params, None, head.loads_amplitudes
+        )
 
     def noiseless(self, features: Tensor, weights: Tensor) -> Tensor:
         return self(features, weights, sample=False)
 
     def prepare(self, dtype: torch.dtype, device: torch.device) -> None:
-        check_fits(self.head.num_qubits, self.num_heads, dtype, device)
+        check_fits(self._simulator.num_qubits, self.num_heads, dtype, device)
         self._simulator.prepare(dtype, device)
 
-    def frozen(self) -> AbstractContextManager[None]:
-        return self._simulator.frozen()
+
+def _cheapest(head: HeadCircuit, sampler: ShotNoise | None) -> Simulator | LightCones:
+    """Compile the whole circuit, or the light cones of its observables."""
+    # Loaded amplitudes link all qubits, and so do shots, whose outcomes are sampled jointly.
+    whole = head.loads_amplitudes or sampler is not None
+    if whole:
+        advice = "Use fewer qubits, or a device backend."
+        advice += " Without shots, only the observables' light cones must fit." * bool(sampler)
+        check_fits(head.num_qubits, 1, torch.float32, _CPU, advice)
+    circuit = lowered_circuit(head.body, head.body_inputs, head.weight_params)
+    if not whole and (cones := LightCones.where_cheaper(circuit, head.observables)):
+        return cones
+    measured = measurements(head.observables, head.num_qubits)
+    return Simulator.of(
+        plan_of(circuit, *measured, head.loads_amplitudes), head.observables, sampler
+    )

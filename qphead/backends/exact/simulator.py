@@ -1,12 +1,11 @@
 """Run a compiled circuit on batches of inputs, for all heads at once."""
 
 import dataclasses
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import torch
 from qiskit import QuantumCircuit
@@ -17,7 +16,7 @@ from qphead.backends import torch_internals
 from qphead.backends.exact import autodiff
 from qphead.backends.exact.compile.angles import WEIGHTS
 from qphead.backends.exact.compile.compiler import compile_plan
-from qphead.backends.exact.compile.operations import Fixed
+from qphead.backends.exact.compile.plan import SimulationPlan
 from qphead.backends.exact.memory import check_fits
 from qphead.backends.exact.sampling import Sampler, Settings
 from qphead.backends.exact.tensors.executor import TorchExecutor, chunks
@@ -42,10 +41,6 @@ def without_kernels() -> Iterator[None]:
         _USE_KERNELS.reset(token)
 
 
-class _Frozen(threading.local):
-    active = False
-
-
 class Simulator:
     """A unitary circuit as a differentiable function of batched inputs and shared weights.
 
@@ -53,8 +48,7 @@ class Simulator:
         circuit: The circuit, as ``unitary_part`` returns it.
         input_params: The parameters that differ from sample to sample.
         weight_params: The parameters that a batch shares.
-        observables: What to measure. Without them the result is the state, in Qiskit's order and
-            up to a global phase that may depend on the parameters.
+        observables: What to measure. Without them the result is the state, in Qiskit's order.
         loads_amplitudes: Whether the inputs are the features of an ``AmplitudeEncoding`` that
             precedes the circuit, instead of parameters.
         sampler: Replaces the probabilities of each measurement by a sample of them.
@@ -62,6 +56,10 @@ class Simulator:
     Attributes:
         plan: The compiled circuit, which can be printed.
     """
+
+    plan: SimulationPlan
+    _observables: Observables | None
+    _sampler: Sampler | None
 
     def __init__(
         self,
@@ -73,23 +71,32 @@ class Simulator:
         sampler: Sampler | None = None,
     ) -> None:
         check_fits(circuit.num_qubits, 1, torch.float32, torch.device("cpu"))
-        self.plan = compile_plan(
-            circuit, input_params, weight_params, observables, loads_amplitudes
-        )
-        self.gives_states, self.num_outputs = observables is None, self.plan.num_outputs
-        self._observables, self._sampler = observables, sampler
-        self._widths = self.plan.num_inputs, self.plan.sources.sizes[WEIGHTS]
-        self._has_matrix = any(isinstance(step, Fixed) for step in self.plan.steps)
-        self.__setstate__({})
+        plan = compile_plan(circuit, input_params, weight_params, observables, loads_amplitudes)
+        self.__setstate__({"plan": plan, "_observables": observables, "_sampler": sampler})
+
+    @classmethod
+    def of(
+        cls,
+        plan: SimulationPlan,
+        observables: Observables | None = None,
+        sampler: Sampler | None = None,
+    ) -> Self:
+        """Return a simulator of a compiled plan. It needs the observables only to sample them."""
+        simulator = cls.__new__(cls)
+        simulator.__setstate__({"plan": plan, "_observables": observables, "_sampler": sampler})
+        return simulator
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = ("_built", "_frozen", "handle", "_kernels", "_of_states")
-        return {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return {name: vars(self)[name] for name in ("plan", "_observables", "_sampler")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        plan = self.plan
+        self.num_qubits, self.num_outputs = plan.num_qubits, plan.num_outputs
+        self.gives_states = plan.gives_states
+        self._widths = plan.num_inputs, plan.sources.sizes[WEIGHTS]
         self._built: dict[tuple[object, Place], Any] = {}
-        self._frozen, self.handle = _Frozen(), autodiff.register(self)
+        self.handle = autodiff.register(self)
 
     def __call__(
         self, inputs: Tensor, weights: Tensor | None = None, sample: bool = True
@@ -98,12 +105,10 @@ class Simulator:
         heads, batch, _ = inputs.shape
         weights = inputs.new_zeros(0) if weights is None else weights.flatten()
         result = self.side_by_side(inputs.transpose(0, 1).flatten(1), weights, heads, sample)
-        return result.reshape(batch, heads, -1).transpose(0, 1)
+        return result.reshape(batch, heads, self.num_outputs).transpose(0, 1)
 
     def side_by_side(self, inputs: Tensor, weights: Tensor, heads: int, sample: bool) -> Tensor:
         """The same for ``(batch, heads · inputs)`` and flat weights, as a layer has them."""
-        if self._frozen.active:
-            weights = weights.detach()
         return autodiff.call(self, inputs, weights, heads, sample and self._sampler is not None)
 
     def prepare(self, dtype: torch.dtype, device: torch.device) -> None:
@@ -111,36 +116,27 @@ class Simulator:
         if device.type != "cpu":
             self._constants(TorchExecutor, self.plan, Place(dtype, device))
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        """Treat the weights as constants in this thread."""
-        outer, self._frozen.active = self._frozen.active, True
-        try:
-            yield
-        finally:
-            self._frozen.active = outer
-
-    def executor(self, inputs: Tensor) -> "KernelExecutor | TorchExecutor":
-        """Return the kernels for tensors on the CPU, unless the plan has a dense matrix."""
-        if inputs.is_cpu and not self._has_matrix and _USE_KERNELS.get():
+    def executor(self, inputs: Tensor, traced: bool = False) -> "KernelExecutor | TorchExecutor":
+        """Return the kernels for tensors on the CPU, unless PyTorch must see the operations."""
+        if inputs.is_cpu and not traced and _USE_KERNELS.get() and self._kernels:
             return self._kernels
         return self._constants(TorchExecutor, self.plan, Place(inputs.dtype, inputs.device))
 
     def forward(
-        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool = False, keep: bool = False
+        self, inputs: Tensor, weights: Tensor, heads: int, sample: bool, keep: bool, traced: bool
     ) -> tuple[Tensor, Any]:
         """Return the result and, with ``keep``, what spares ``backward`` work."""
         self._check(inputs, weights, heads)
         if sample:
             return self._sampled(inputs, weights, heads), None
-        return self.executor(inputs).forward(inputs, weights, heads, keep)
+        return self.executor(inputs, traced).forward(inputs, weights, heads, keep)
 
     def backward(
-        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any
+        self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: Any, traced: bool
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients of the inputs and of the weights."""
         self._check(inputs, weights, heads)
-        return self.executor(inputs).backward(inputs, weights, heads, gradient, kept)
+        return self.executor(inputs, traced).backward(inputs, weights, heads, gradient, kept)
 
     def traceable(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
         """Return the result from operations that PyTorch can follow and differentiate."""
@@ -165,6 +161,9 @@ class Simulator:
 
     def _sampled(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
         assert self._sampler is not None
+        if self.plan.outcomes:
+            exact, _ = self.executor(inputs).forward(inputs, weights, heads, False)
+            return self._sampler(exact.view(len(inputs), heads, -1)).flatten(1).clamp(min=0)
         place, parts = Place(inputs.dtype, inputs.device), []
         settings = self._constants(Settings, self._observables, place)
         for part in chunks(inputs, heads, self.plan.num_qubits):
@@ -175,17 +174,14 @@ class Simulator:
     @cached_property
     def _of_states(self) -> "Simulator":
         """The same steps with nothing measured. The phases that they leave out change no count."""
-        other = Simulator.__new__(Simulator)
-        plan = dataclasses.replace(self.plan, terms=(), num_outputs=2**self.plan.num_qubits)
-        other.__setstate__(self.__getstate__() | {"plan": plan})
-        return other
+        return self.of(dataclasses.replace(self.plan, terms=(), num_outputs=2**self.num_qubits))
 
     @cached_property
-    def _kernels(self) -> "KernelExecutor":
+    def _kernels(self) -> "KernelExecutor | None":
         # Numba takes a moment to import, and a GPU needs none of it.
         from qphead.backends.exact.kernels.executor import KernelExecutor
 
-        return KernelExecutor(self.plan)
+        return KernelExecutor(self.plan) if KernelExecutor.can_run(self.plan) else None
 
     def _constants(self, kind: Callable[[Any, Place], T], source: object, place: Place) -> T:
         """Return ``kind(source, place)``, built once unless its tensors might be stand-ins."""

@@ -7,10 +7,14 @@ They were measured on a processor with AVX-512 and 1 MiB of L2 cache for each co
 
 # A constant matrix on more qubits stays dense, and the plan then runs in PyTorch.
 MAX_DECOMPOSED_QUBITS = 5
+# Light cones are tried from this width on, and used if they cost this many times less. Costs count
+# operations times amplitudes, plus something for each cone and for each distinct shape.
+MIN_LIGHT_CONE_QUBITS, LIGHT_CONE_MARGIN = 10, 4
+LIGHT_CONE_COST, LIGHT_CONE_SHAPE_COST = 2**10, 2**15
 
 # The kernels. An element is one vector of real parts and one of imaginary parts.
 
-# Rotations in one pass. Their amplitudes and gradients just fit in 32 vector registers.
+# Rotations in one pass, at most 3. Their amplitudes and gradients just fit in 32 vector registers.
 ROTATIONS_IN_A_PASS = 3
 # Up to this width a vector holds one amplitude of many samples, and above it many of one sample.
 MAX_BATCHED_QUBITS = 9

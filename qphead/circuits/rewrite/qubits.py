@@ -91,4 +91,8 @@ def _light_cone(circuit: QuantumCircuit, supports: dict[int, Sequence[int]]) -> 
 
 def set_bits(mask: int) -> list[int]:
     """Return the positions of the bits that are 1, lowest first."""
-    return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
+    bits = []
+    while mask:
+        bits.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return bits

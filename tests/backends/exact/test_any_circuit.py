@@ -222,3 +222,17 @@ def test_what_cannot_be_simulated_is_refused_by_name(add, message):
 def test_parameter_lists_must_cover_the_circuit(inputs, weights, message):
     with pytest.raises(ValueError, match=message):
         QuantumLayer.from_circuit(composite("mine"), inputs, weights)
+
+
+@pytest.mark.parametrize("digits", [7, 10, 13, 15])
+def test_gates_that_nearly_cancel(digits):
+    matrix, circuit = random_unitary(2, seed=1).data, QuantumCircuit(2)
+    circuit.h(0)
+    circuit.cx(0, 1)
+    circuit.append(gates.UnitaryGate(matrix.round(digits), check_input=False), [0])
+    circuit.unitary(matrix.conj().T, 0)
+    circuit.t(0)
+    layer = layer_of(circuit, observables=["XX", "XY"])
+    assert_close(
+        layer(), torch.full((2,), 0.5**0.5).double(), atol=10.0 ** (2 - digits) + 1e-7, rtol=0
+    )

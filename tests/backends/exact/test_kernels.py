@@ -15,7 +15,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from qiskit.circuit.library import RXGate
 from qiskit.quantum_info import SparsePauliOp, random_pauli_list
 from torch.testing import assert_close
 
@@ -25,7 +24,7 @@ from qphead.backends.exact.kernels import executor as kernels
 from qphead.backends.exact.kernels.vectors import vector_bytes
 from qphead.backends.exact.tensors.executor import TorchExecutor
 from qphead.backends.exact.threads import _pool
-from qphead.circuits import Observables
+from qphead.circuits import Observables, Probabilities
 from tests.random_circuits import W, X, random_circuit
 from tests.references import as_function, with_gradients
 
@@ -73,6 +72,10 @@ def random_simulator(rng, num_qubits, start, outputs):
             num_qubits,
         ),
         "states": None,
+        "probabilities": Observables(
+            Probabilities(rng.permutation(num_qubits)[: rng.integers(1, num_qubits + 1)].tolist()),
+            num_qubits,
+        ),
     }[outputs]
     if start == "amplitudes":
         return Simulator(circuit, (), [*X, *W], observables, loads_amplitudes=True)
@@ -80,14 +83,14 @@ def random_simulator(rng, num_qubits, start, outputs):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@settings(max_examples=15)
+@settings(max_examples=20)
 @given(
     seed=st.integers(0, 10**6),
     num_qubits=st.integers(4, 10),
     batch=st.sampled_from([1, 2, 5, 16, 21, 50]),
     heads=st.integers(1, 3),
     start=st.sampled_from(["zeros", "amplitudes"]),
-    outputs=st.sampled_from(["z", "parities", "paulis", "states"]),
+    outputs=st.sampled_from(["z", "parities", "paulis", "states", "probabilities"]),
     dtype=st.sampled_from([torch.float32, torch.float64]),
 )
 def test_every_layout_agrees_with_autograd(
@@ -103,11 +106,7 @@ def test_every_layout_agrees_with_autograd(
     def real(function):
         def wrapped(x, weights):
             found = function(x, weights[0], heads)
-            if not found.is_complex():
-                return found
-            # The two executors may differ by a global phase, which this product does not see.
-            states = found.unflatten(1, (heads, -1))
-            return torch.view_as_real(states * states.roll(3, 2).conj()).flatten(1)
+            return torch.view_as_real(found).flatten(1) if found.is_complex() else found
 
         return wrapped
 
@@ -142,15 +141,6 @@ def test_which_executor_runs(monkeypatch):
     assert ran[3:] == [TorchExecutor] * 3
 
 
-def test_states_are_continuous_in_the_angles():
-    """Rotations are reduced to a half turn, whose sign must come back for finite differences."""
-    circuit = random_circuit(np.random.default_rng(0), 1, 0)
-    circuit.append(RXGate(X[0]), [0])
-    angles = torch.linspace(-20, 20, 4001, dtype=torch.float64)
-    states = Simulator(circuit, [X[0]])(angles.view(1, -1, 1))[0]
-    assert states.diff(dim=0).abs().max() < 0.006
-
-
 @pytest.mark.parametrize("num_qubits", [4, 10])
 @pytest.mark.parametrize("encoding", ["angle", "amplitude"])
 def test_a_sample_that_is_not_finite_spoils_no_other(num_qubits, encoding):
@@ -176,6 +166,16 @@ def test_single_precision_sums_stay_accurate_on_a_wide_state():
     layer = QuantumLayer(22, 1, 1, "angle", "bel", SparsePauliOp(["I" * 22, "I" * 21 + "Z"]))
     layer.weight.data.zero_()
     assert layer(torch.full((22,), torch.pi / 2)).item() == pytest.approx(1, abs=2e-5)
+
+
+def test_single_precision_norms_and_gradients_stay_accurate_over_many_equal_numbers():
+    layer = QuantumLayer(20, 1, 1, observables=SparsePauliOp("I" * 20))
+    assert layer(torch.linspace(1, 1.01, 2**20)).item() == pytest.approx(1, abs=2e-5)
+    layer = QuantumLayer(2, 1, 1, "angle", seed=0)
+    one, many = (
+        torch.autograd.grad(layer(torch.ones(rows, 2)).mean(), layer.weight) for rows in (1, 10**6)
+    )
+    assert_close(many, one, atol=3e-5, rtol=0)
 
 
 def test_tensors_that_do_not_fit_the_circuit_are_refused():
@@ -300,3 +300,7 @@ def test_avx2_with_nowhere_to_keep_the_compiled_kernels():
     # This locator finds a folder only if NUMBA_CACHE_DIR names one.
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     assert "compiling" in in_a_new_process(**features, **nowhere)
+
+
+def test_pytorch_takes_over_where_numba_is_switched_off():
+    assert "compiling" not in in_a_new_process(NUMBA_DISABLE_JIT="1")

@@ -281,3 +281,22 @@ def test_cuda_graph_capture(layer):
     x = sample(layer.cuda()).requires_grad_()
     graphed = torch.cuda.make_graphed_callables(copy.deepcopy(layer), (x,))
     assert_close(with_gradients(graphed, x + 1), with_gradients(layer, x + 1), atol=1e-4, rtol=0)
+
+
+def test_a_dispatch_mode_may_watch_one_half_of_a_checkpoint(layer):
+    x = sample(layer).requires_grad_()
+    expected = torch.autograd.grad(layer(x).sum(), x)
+    with Calls():
+        total = checkpoint(layer, x, use_reentrant=False).sum()
+    assert_close(torch.autograd.grad(total, x), expected, atol=1e-5, rtol=0)
+
+
+def test_a_traced_backward_pass_follows_its_gradient(layer):
+    x = sample(layer).requires_grad_()
+    outputs = layer(x)
+
+    def backward(gradient):
+        return torch.autograd.grad(outputs, x, gradient, retain_graph=True)
+
+    traced = make_fx(backward)(torch.ones_like(outputs))
+    assert_close(traced(outputs.detach()), backward(outputs.detach()), atol=1e-5, rtol=0)

@@ -38,6 +38,11 @@ class Angle:
     def per_sample(self) -> bool:
         return any(variable.per_sample for variable, _ in self.terms)
 
+    @classmethod
+    def sum(cls, angles: Sequence["Angle"]) -> "Angle":
+        terms = tuple(term for each in angles for term in each.terms)
+        return cls(math.fsum(each.constant for each in angles), terms)
+
     def __add__(self, other: "Angle") -> "Angle":
         return Angle(self.constant + other.constant, self.terms + other.terms)
 
@@ -60,6 +65,7 @@ class Sources:
 
     Attributes:
         sizes: The number of entries of each source.
+        definitions: The function and the arguments of each variable that is a formula.
     """
 
     def __init__(self, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
@@ -70,6 +76,7 @@ class Sources:
             for position, parameter in enumerate(listed)
         }
         self._names = {variable: name for name, variable in self._named.items()}
+        self.definitions: dict[Variable, tuple[str, tuple[Angle, ...]]] = {}
         self._source_of: dict[tuple, int] = {}
         self._calls: dict[tuple, dict[tuple[Angle, ...], int]] = {}
 
@@ -112,23 +119,24 @@ class Sources:
             return Angle(float(node))
         name, arguments = type(node).__name__, [self._from_sympy(each) for each in node.args]
         if name == "Add":
-            return sum(arguments, Angle())
+            return Angle.sum(arguments)
         if name == "Mul":
             return reduce(self._product, arguments)
         if name in ("conjugate", "re", "im"):
             return Angle() if name == "im" else arguments[0]
         if name not in FUNCTIONS:
             raise ValueError(f"A gate's angle must be a real function, but one contains {node}.")
-        return self._call(name, *arguments)
+        return self.call(name, *arguments)
 
     def _product(self, left: Angle, right: Angle) -> Angle:
         if not left.terms:
             return right * left.constant
         if not right.terms:
             return left * right.constant
-        return self._call("Mul", left, right)
+        return self.call("Mul", left, right)
 
-    def _call(self, name: str, *arguments: Angle) -> Angle:
+    def call(self, name: str, *arguments: Angle) -> Angle:
+        """Return one of ``FUNCTIONS`` of these arguments, as a new variable or a known one."""
         per_sample = any(each.per_sample for each in arguments)
         # Calls share a source if they read the same sources, so none can depend on its own.
         kind = (name, per_sample, *(frozenset(v.source for v, _ in a.terms) for a in arguments))
@@ -136,4 +144,6 @@ class Sources:
         calls = self._calls.setdefault(kind, {})
         position = calls.setdefault(arguments, len(calls))
         self.sizes[source] = len(calls)
-        return Angle(0.0, ((Variable(source, position, per_sample), 1.0),))
+        variable = Variable(source, position, per_sample)
+        self.definitions[variable] = name, arguments
+        return Angle(0.0, ((variable, 1.0),))

@@ -1,7 +1,7 @@
 """Compile a Qiskit circuit into a plan, by sorting its operations into layers."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from qiskit import QuantumCircuit
@@ -11,7 +11,15 @@ from qphead.backends.exact import tuning
 from qphead.backends.exact.compile.angles import Angle, Sources
 from qphead.backends.exact.compile.frame import Frame
 from qphead.backends.exact.compile.lowering import lower
-from qphead.backends.exact.compile.operations import ZERO, Fixed, Flip, Operation, Phase, Rotation
+from qphead.backends.exact.compile.operations import (
+    ZERO,
+    Fixed,
+    Flip,
+    Lowered,
+    Operation,
+    Phase,
+    Rotation,
+)
 from qphead.backends.exact.compile.plan import (
     Diagonal,
     PauliTerm,
@@ -22,6 +30,7 @@ from qphead.backends.exact.compile.plan import (
 )
 from qphead.backends.exact.compile.single_qubit import with_rotations
 from qphead.circuits import Observables
+from qphead.circuits.probabilities import Outcomes
 from qphead.circuits.rewrite.qubits import set_bits
 
 
@@ -33,10 +42,32 @@ def compile_plan(
     loads_amplitudes: bool = False,
 ) -> SimulationPlan:
     """Compile a unitary circuit. The arguments are those of ``Simulator``."""
-    sources, width = Sources(input_params, weight_params), circuit.num_qubits
-    operations = list(with_rotations(lower(circuit, sources)))
-    terms = tuple(_pauli_terms(observables)) if observables else ()
-    if terms:
+    lowered = lowered_circuit(circuit, input_params, weight_params, observables is None)
+    return plan_of(lowered, *measurements(observables, circuit.num_qubits), loads_amplitudes)
+
+
+def lowered_circuit(
+    circuit: QuantumCircuit,
+    input_params: Sequence[Parameter],
+    weight_params: Sequence[Parameter],
+    global_phase: bool = False,
+) -> Lowered:
+    """Return the circuit as rotations, phases, flips and wide matrices."""
+    sources = Sources(input_params, weight_params)
+    operations = with_rotations(lower(circuit, sources, global_phase))
+    return Lowered(circuit.num_qubits, sources, [e for e in operations if e.qubits or global_phase])
+
+
+def plan_of(
+    circuit: Lowered,
+    terms: tuple[PauliTerm, ...],
+    outcomes: Outcomes | None,
+    num_outputs: int,
+    loads_amplitudes: bool = False,
+) -> SimulationPlan:
+    """Sort a lowered circuit into layers. The arguments are attributes of the result."""
+    width, sources, operations = circuit
+    if terms or outcomes:
         mixed = {qubit for term in terms for qubit in set_bits(term.x)}
         operations = _without_final_phases(operations, mixed)
     # A qubit that is still |0⟩ costs the kernels nothing. So qubits join a few at a time, from
@@ -47,8 +78,18 @@ def compile_plan(
     sizes = range(width, 0, -stride)[::-1]
     schedules = (_schedule(operations, [order[:size] for size in sizes]) for order in orders)
     _, steps = min(schedules, key=lambda schedule: schedule[0])
-    count = len(observables) if observables else 2**width
-    return SimulationPlan(width, sources, loads_amplitudes, steps, terms, count)
+    return SimulationPlan(width, sources, loads_amplitudes, steps, terms, outcomes, num_outputs)
+
+
+def measurements(
+    observables: Observables | None, num_qubits: int
+) -> tuple[tuple[PauliTerm, ...], Outcomes | None, int]:
+    """Return a plan's terms, outcomes and number of outputs."""
+    if observables is None:
+        return (), None, 2**num_qubits
+    if observables.probabilities:
+        return (), observables.probabilities, len(observables)
+    return tuple(_pauli_terms(observables)), None, len(observables)
 
 
 def _pauli_terms(observables: Observables) -> Iterator[PauliTerm]:
@@ -102,7 +143,7 @@ def _schedule(operations: list[Operation], windows: list[range]) -> tuple[int, t
     """Do all that each window of qubits can do, in turn. Return the cost and the steps."""
     pending, steps, cost = _Pending(operations, windows[-1]), list[Step](), 0
     # A diagonal waits for the next rotation, so that it can merge with the next window's first.
-    waiting: list[Operation] = []
+    waiting: list[Operation] = [each for each in operations if not each.qubits]
     for window in windows:
         while True:
             waiting += pending.take(window, lambda each: isinstance(each, Flip | Phase))
@@ -122,18 +163,20 @@ def _schedule(operations: list[Operation], windows: list[range]) -> tuple[int, t
 
 def _diagonal_and_permutation(operations: list[Operation], num_qubits: int) -> Iterator[Step]:
     """Move the phases in front of the flips, and merge those on the same qubits."""
-    frame, flips, angles = Frame.in_order(range(num_qubits)), [], dict[int, Angle]()
+    frame, flips = Frame.in_order(range(num_qubits)), []
+    parts: dict[int, list[Angle]] = defaultdict(list)
     for each in operations:
         if isinstance(each, Flip):
             frame.apply(each)
             flips.append(each)
         elif isinstance(each, Phase):
             mask, sign = frame.parity(each.qubits)
-            angles[mask] = angles.get(mask, Angle()) + each.angle * sign
+            parts[mask].append(each.angle * sign)
+    angles = {mask: Angle.sum(own) for mask, own in parts.items()}
     if angles := {
         mask: angle
         for mask, angle in angles.items()
-        if angle.terms or abs(math.remainder(angle.constant, math.tau)) > ZERO
+        if angle.terms or abs(math.remainder(angle.constant, 2 * math.tau)) > ZERO
     }:
         yield Diagonal(angles)
     if vars(frame) != vars(Frame.in_order(range(num_qubits))):

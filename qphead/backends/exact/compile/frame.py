@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import xor
 
+import numpy as np
+
 from qphead.backends.exact.compile.operations import Flip
 from qphead.circuits.rewrite.qubits import set_bits
 
@@ -45,3 +47,11 @@ class Frame:
     def partner(self, x: int) -> int:
         """Return what X on the qubits of the mask ``x`` does to a storage index, as an XOR mask."""
         return reduce(xor, (self.columns[qubit] for qubit in set_bits(x)), 0)
+
+
+def xors(masks: Sequence[int], offset: int) -> np.ndarray:
+    """Return, for each index, ``offset`` ⊕ the masks at the index's set bits."""
+    found = np.array([offset])
+    for mask in masks:
+        found = np.concatenate([found, found ^ mask])
+    return found

@@ -1,4 +1,4 @@
-"""Lower a Qiskit circuit to constant matrices, flips and phases, up to a global phase."""
+"""Lower a Qiskit circuit to constant matrices, flips and phases."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,8 +22,8 @@ from qphead.circuits.rewrite.qubits import set_bits
 _ROTATIONS = {
     **{f"r{axes}": {axes: 1.0} for axes in ("x", "y", "z", "xx", "yy", "zz", "zx")},
     **{f"cr{axis}": {f"i{axis}": 0.5, f"z{axis}": -0.5} for axis in "xyz"},
-    "p": {"z": 1.0},
-    "cp": {"zi": 0.5, "iz": 0.5, "zz": -0.5},
+    "p": {"z": 1.0, "i": -1.0},
+    "cp": {"zi": 0.5, "iz": 0.5, "zz": -0.5, "ii": -0.5},
 }
 _TO_Z = {"x": HGate().to_matrix(), "y": SXGate().to_matrix()}
 _X = XGate().to_matrix()
@@ -36,16 +36,26 @@ _NATIVE = [
 _UNITARY = 1e-5
 
 
-def lower(circuit: QuantumCircuit, sources: Sources) -> list[Operation]:
-    """Return the operations of a unitary circuit, and note its formulas in ``sources``."""
-    operations = _walk(circuit, range(circuit.num_qubits), sources)
-    return _cancel_inverses(list(operations))
+def lower(circuit: QuantumCircuit, sources: Sources, global_phase: bool = False) -> list[Operation]:
+    """Return the operations of a unitary circuit, and note its formulas in ``sources``.
+
+    They equal the circuit up to a global phase, unless that is asked for too.
+    """
+    operations = list(_walk(circuit, range(circuit.num_qubits), sources, global_phase))
+    phases = [each for each in operations if global_phase and not each.qubits]
+    return phases + _cancel_inverses([each for each in operations if each.qubits])
 
 
-def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> Iterator[Operation]:
+def _walk(
+    circuit: QuantumCircuit, wires: Sequence[int], sources: Sources, global_phase: bool
+) -> Iterator[Operation]:
+    if global_phase:
+        yield Phase((), sources.parse(circuit.global_phase) * -2)
     for each, places in instructions(circuit, _is_native):
         qubits = tuple(wires[place] for place in places)
         if not qubits:
+            if global_phase and each.name == "global_phase":
+                yield Phase((), sources.parse(each.params[0]) * -2)
             continue
         if each.is_standard_gate() and each.name in _NATIVE:
             yield from _standard_gate(each, qubits, sources)
@@ -59,7 +69,7 @@ def _walk(circuit: QuantumCircuit, wires: Sequence[int], sources: Sources) -> It
             yield from _phases(qubits, -energies, sources.parse(gate.params[1]))
             yield from _constant(qubits, states)
         else:
-            yield from _walk(_synthesised(gate), qubits, sources)
+            yield from _walk(_synthesised(gate), qubits, sources, global_phase)
 
 
 def _is_native(instruction: CircuitInstruction) -> bool:
@@ -98,6 +108,7 @@ def _standard_gate(
     elif gate.name == "u":
         for axis, angle in zip("zyz", (angles[2], angles[0], angles[1]), strict=True):
             yield from _rotation(qubits, {axis: 1.0}, angle)
+        yield Phase((), (angles[1] + angles[2]) * -1)
     elif angles:
         yield from _rotation(qubits, _ROTATIONS[gate.name], angles[0])
     else:
@@ -154,7 +165,7 @@ def _multiplexed(qubits: tuple[int, ...], blocks: np.ndarray) -> Iterator[Operat
 def _phases(qubits: tuple[int, ...], phases: np.ndarray, factor: Angle) -> Iterator[Operation]:
     """Write diag(exp(i · factor · phases)) as one phase for each product of Zs."""
     shares = (hadamard(len(phases)) @ phases * (-2 / len(phases))).tolist()
-    for mask in range(1, len(phases)):
+    for mask in range(len(phases)):
         if abs(shares[mask]) > ZERO:
             yield Phase(tuple(qubits[bit] for bit in set_bits(mask)), factor * shares[mask])
 

@@ -1,10 +1,11 @@
 """The elementary operations that every gate is lowered to."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from qphead.backends.exact.compile.angles import Angle
+from qphead.backends.exact.compile.angles import Angle, Sources
 
 # Entries and angles smaller than this are rounding errors of double precision.
 ZERO = 1e-14
@@ -27,7 +28,7 @@ class Flip:
 
 @dataclass(eq=False)
 class Phase:
-    """exp(−i · angle / 2 · Z⊗…⊗Z) on ``qubits``."""
+    """exp(−i · angle / 2 · Z⊗…⊗Z) on ``qubits``. On no qubits, it is a global phase."""
 
     qubits: tuple[int, ...]
     angle: Angle
@@ -42,3 +43,11 @@ class Rotation:
 
 
 Operation = Fixed | Flip | Phase | Rotation
+
+
+class Lowered(NamedTuple):
+    """A circuit as elementary operations, with the variables of their angles."""
+
+    num_qubits: int
+    sources: Sources
+    operations: list[Operation]

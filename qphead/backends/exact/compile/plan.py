@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from qphead.backends.exact.compile.angles import INPUTS, Angle, Formula, Sources
 from qphead.backends.exact.compile.operations import Fixed, Flip
+from qphead.circuits.probabilities import Outcomes
 from qphead.circuits.rewrite.qubits import set_bits
 
 
@@ -56,13 +57,14 @@ class PauliTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class SimulationPlan:
-    """The steps that simulate a circuit up to a global phase. ``print`` lists them.
+    """The steps that simulate a circuit. ``print`` lists them.
 
     Attributes:
         sources: The inputs, the weights and the formulas of them that the angles read.
         loads_amplitudes: Whether the start is the normalised inputs, and not |0…0⟩.
-        terms: What is measured; none if the state itself is the result.
-        num_outputs: The expectation values or amplitudes of one head.
+        terms: The expectation values that are measured, if any.
+        outcomes: The probabilities that are measured, if any. Else the result is the state.
+        num_outputs: The expectation values, probabilities or amplitudes of one head.
     """
 
     num_qubits: int
@@ -70,7 +72,12 @@ class SimulationPlan:
     loads_amplitudes: bool
     steps: tuple[Step, ...]
     terms: tuple[PauliTerm, ...]
+    outcomes: Outcomes | None
     num_outputs: int
+
+    @property
+    def gives_states(self) -> bool:
+        return not self.terms and self.outcomes is None
 
     @property
     def num_inputs(self) -> int:
@@ -82,9 +89,11 @@ class SimulationPlan:
         lines += [("formula", each) for f in self.sources.formulas() for each in self._calls(f)]
         lines += map(self._line, self.steps)
         lines += [
-            (f"output {output}", f"+= {coefficient:g} · ⟨{_pauli(x, z)}⟩")
+            (f"output {output}", f"+= {coefficient:g} · ⟨{pauli_text(x, z)}⟩")
             for x, z, coefficient, output in self.terms
         ]
+        if self.outcomes:
+            lines.append(("outputs", f"the probabilities of qubits {list(self.outcomes.qubits)}"))
         return "\n".join(f"{name:<12}{text}" for name, text in lines)
 
     def _calls(self, formula: Formula) -> list[str]:
@@ -99,7 +108,9 @@ class SimulationPlan:
             case Rotations(angles):
                 parts = [f"RY({text(angle)}) on {qubit}" for qubit, angle in angles.items()]
             case Diagonal(angles):
-                parts = [f"{_pauli(0, mask)} by {text(angle)}" for mask, angle in angles.items()]
+                parts = [
+                    f"{pauli_text(0, mask)} by {text(angle)}" for mask, angle in angles.items()
+                ]
             case Permutation(flips):
                 parts = [f"{'C' * (len(each.qubits) - 1)}X{list(each.qubits)}" for each in flips]
             case Fixed(qubits):
@@ -107,5 +118,6 @@ class SimulationPlan:
         return type(step).__name__.lower(), "; ".join(parts)
 
 
-def _pauli(x: int, z: int) -> str:
+def pauli_text(x: int, z: int) -> str:
+    """Write the Pauli string with these masks, such as "X0 Z3"."""
     return " ".join(f"{' XZY'[x >> q & 1 | (z >> q & 1) << 1]}{q}" for q in set_bits(x | z)) or "I"

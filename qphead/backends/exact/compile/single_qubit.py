@@ -21,7 +21,7 @@ def with_rotations(operations: Iterable[Operation]) -> Iterator[Operation]:
     """Replace every one-qubit matrix by rotations, phases and flips."""
     runs: dict[int, list[np.ndarray | Angle]] = defaultdict(list)
     for each in operations:
-        if len(each.qubits) > 1:
+        if len(each.qubits) != 1:
             for qubit in each.qubits:
                 yield from _rewritten((qubit,), runs.pop(qubit, []))
             yield each
@@ -65,18 +65,23 @@ def _is_change_of_basis(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 def _euler_angles(qubit: tuple[int], matrix: np.ndarray) -> Iterator[Operation]:
-    """Write a matrix as RZ, RY and RZ, up to a global phase."""
+    """Write a matrix as RZ, RY, RZ and a global phase."""
     (a, b), (c, d) = matrix.tolist()
+    first, last = 0.0, 0.0
     if abs(c) < ZERO:
-        yield from _phase(qubit, cmath.phase(d / a))
+        yield from _phase(qubit, first := cmath.phase(d / a))
     elif abs(a) < ZERO:
-        yield from _phase(qubit, cmath.phase(b / c))
+        yield from _phase(qubit, first := cmath.phase(b / c))
         yield Flip(qubit)
     else:
         last, sign = _nearest_zero(cmath.phase(c / a))
-        yield from _phase(qubit, cmath.phase(-sign * b / a))
+        # Only the larger pair of entries has reliable phases.
+        first = cmath.phase(d / a) - last if abs(a) > abs(c) else cmath.phase(-b / c) + last
+        first = math.remainder(first, math.tau)
+        yield from _phase(qubit, first)
         yield Rotation(qubit, Angle(2 * sign * math.atan2(abs(c), abs(a))))
         yield from _phase(qubit, last)
+    yield from _phase((), -2 * cmath.phase(c if abs(a) < ZERO else a) - first - last)
 
 
 def _nearest_zero(angle: float) -> tuple[float, int]:
@@ -85,10 +90,10 @@ def _nearest_zero(angle: float) -> tuple[float, int]:
     return angle - halves * math.pi, 1 - 2 * (halves % 2)
 
 
-def _phase(qubit: tuple[int], angle: float) -> Iterator[Operation]:
+def _phase(qubit: tuple[int, ...], angle: float) -> Iterator[Operation]:
     if abs(angle) > ZERO:
         yield Phase(qubit, Angle(angle))
 
 
 def _rz(angle: float) -> np.ndarray:
-    return np.array([[1, 0], [0, cmath.exp(1j * angle)]])
+    return np.array([[cmath.exp(-0.5j * angle), 0], [0, cmath.exp(0.5j * angle)]])

@@ -9,11 +9,12 @@ import numpy as np
 
 from qphead.backends.exact import tuning
 from qphead.backends.exact.compile.angles import FUNCTIONS, INPUTS, WEIGHTS, Angle
-from qphead.backends.exact.compile.frame import Frame
+from qphead.backends.exact.compile.frame import Frame, xors
 from qphead.backends.exact.compile.plan import Diagonal, Permutation, Rotations, SimulationPlan
 from qphead.backends.exact.kernels import program
 from qphead.backends.exact.kernels.spans import Span, parities, table_spans, walk_deltas
 from qphead.backends.exact.kernels.stages import Pass, staged
+from qphead.circuits.probabilities import Outcomes
 from qphead.circuits.rewrite.qubits import set_bits
 
 # The offset of a variable, a mask of storage bits, and a factor.
@@ -60,6 +61,9 @@ class Assembly:
                         self._frame.apply(flip)
         self._bits = all_bits
         self._add_observables()
+        self._targets = (
+            self._add_outcomes(plan.outcomes) if plan.outcomes else np.zeros(0, np.int64)
+        )
         self.state_size = (2 * lanes << all_bits) + 2 * lanes
         self.passes = sum(2.0 ** (each.bits - all_bits) for each in self._passes)
         self.program = self._finish(dtype)
@@ -142,7 +146,7 @@ class Assembly:
         for qubits, angle in angles.items():
             mask, sign = self._frame.parity(set_bits(qubits))
             # On qubits that are still |0⟩, a phase is global.
-            if any(self._split(mask)):
+            if any(self._split(mask)) or self._plan.gives_states:
                 terms[angle.per_sample] += self._terms(angle, mask, -sign * _TURNS)
         shared, own = terms
         spans = self._spans(own, tuning.PHASE_ENTRY_COST, 1)
@@ -163,12 +167,26 @@ class Assembly:
             )
         for (partner, imaginary), terms in sorted(groups.items()):
             kind = program.REAL_OVERLAPS + imaginary if partner else program.PROBABILITIES
-            spans = [Span(each.basis) for each in self._spans(terms, tuning.SUM_ENTRY_COST, 1)]
-            least = min(max(self._bits - _SUMMED_BITS, 2), self._bits, program.MAX_TABLE_BITS)
-            for span in spans:
-                for bit in span.complement(self._bits)[: max(least - len(span), 0)]:
-                    span.add(1 << bit)
+            spans = map(self._padded, self._spans(terms, tuning.SUM_ENTRY_COST, 1))
             self._add_tables(_OBSERVABLE, kind, [self._split(partner)], spans, terms)
+
+    def _add_outcomes(self, outcomes: Outcomes) -> np.ndarray:
+        """Add one table of summed probabilities, and return the output of each number in it."""
+        rows = [self._split(self._frame.rows[qubit]) for qubit in outcomes.qubits]
+        span = self._padded(Span(row for row, _ in rows).reduced())
+        self._add_tables(_OBSERVABLE, program.PROBABILITIES, [(0, 0)], [span], [])
+        # A number's index in the table has its lane in the low bits, and its entry above them.
+        lane_bits = self._lanes.bit_length() - 1
+        masks = [span.coordinates(row) << lane_bits | lanes for row, lanes in rows]
+        changes = [parities(masks, 1 << bit) for bit in range(lane_bits + len(span))]
+        first = sum(self._frame.flipped[q] << k for k, q in enumerate(outcomes.qubits))
+        return outcomes.outputs[xors(changes, first)].astype(np.int64)
+
+    def _padded(self, span: Span) -> Span:
+        """Give a table of sums enough entries that few numbers, and no two in a row, share one."""
+        least = min(max(self._bits - _SUMMED_BITS, 2), self._bits)
+        spare = span.complement(self._bits)[: max(least - len(span), 0)]
+        return Span([*span.basis, *(1 << bit for bit in spare)])
 
     def _spans(self, terms: Sequence[_Term], entry_cost: float, uses: int) -> list[Span]:
         masks = tuple(dict.fromkeys(self._split(mask)[0] for _, mask, _ in terms))
@@ -212,14 +230,17 @@ class Assembly:
         layout["sample_nodes"] = len(self._nodes[_SHARED])
         layout["observable_nodes"] = len(nodes) - len(self._nodes[_OBSERVABLE])
         layout["num_inputs"], layout["num_weights"] = plan.num_inputs, plan.sources.sizes[WEIGHTS]
-        layout["num_outputs"] = plan.num_outputs * (1 if plan.terms else 2)
-        layout["loads_amplitudes"], layout["gives_states"] = plan.loads_amplitudes, not plan.terms
+        layout["num_outputs"] = plan.num_outputs * (2 if plan.gives_states else 1)
+        layout["loads_amplitudes"], layout["gives_states"] = (
+            plan.loads_amplitudes,
+            plan.gives_states,
+        )
         layout["lanes_per_row"], layout["state_size"] = 2**self._lane_bits, 2 * lanes << self._bits
         stored = map(self._split, [self._frame.origin, *self._frame.columns])
         layout["origin"], *offsets = [2 * lanes * element | lane for element, lane in stored]
         layout["deltas"] = walk_deltas(offsets, program.MAX_QUBITS + 1)
         records = np.array(terms, program.term_type(dtype))
-        return program.Program(self._layout, nodes, records, stages, passes)
+        return program.Program(self._layout, nodes, records, stages, passes, self._targets)
 
 
 def _first_frame(plan: SimulationPlan) -> Frame:

@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 from numba.core import event
 from numba.extending import register_jitable
+
+from qphead.backends.exact.kernels.vectors import vector_bytes
 
 # The kernels allocate nothing, so they need no reference counts. Division by zero gives NaN.
 _OPTIONS: dict[str, Any] = {
@@ -26,10 +29,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     return register_jitable(**_OPTIONS)(function)
 
 
-def source_digest() -> str:
-    """Return a hash of all kernels. Numba itself sees changes only in the entry point's file."""
+def _source_digest() -> str:
     files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 class _Announcement(event.Listener):
@@ -50,7 +52,11 @@ def entry_point(function: Callable[..., None], example: tuple, precision: str) -
 
     The result does not check its arguments' types, which saves most of the time of a small call.
     """
-    signature = tuple(map(numba.typeof, example))
+    # Numba names its cache files after the function, and notices changes to that one file alone.
+    # With a name for each version, no interrupted write can make it load another one's code.
+    name = f"{function.__name__}_{precision}_{vector_bytes()}_{_source_digest()}"
+    function = FunctionType(function.__code__, function.__globals__)
+    function.__qualname__, signature = name, tuple(map(numba.typeof, example))
     dispatcher = numba.njit(**_OPTIONS)(function)
     with event.install_listener("numba:compile", _Announcement(precision)):
         # The package's folder and the user's cache may both be read-only, or the disk full.

@@ -1,14 +1,14 @@
 """The kernels' one entry point, which takes tiles of samples through a list of tasks."""
 
-from collections.abc import Callable
 from typing import Any
 
-from qphead.backends.exact.kernels.compilation import kernel, source_digest
+from qphead.backends.exact.kernels.compilation import kernel
 from qphead.backends.exact.kernels.nodes import bind, fill, unbind, weigh_outputs
 from qphead.backends.exact.kernels.passes import gather_block, run_pass, scatter_block
 from qphead.backends.exact.kernels.program import DUAL_SKEW
 from qphead.backends.exact.kernels.rows import (
     copy_amplitudes,
+    copy_probabilities,
     copy_vectors,
     load_rows,
     normalise,
@@ -21,6 +21,8 @@ from qphead.backends.exact.kernels.vectors import at, lane_integers, lanes_of, p
 # BIND, START, MEASURE and READ. The backward pass is BIND, then START and EVOLVE unless the final
 # states were kept, then SEED, UNDO and UNBIND.
 BIND, START, MEASURE, EVOLVE, UNDO, READ, SEED, UNBIND = range(8)
+# The most tiles whose gradients are added into one sum, which bounds the rounding error.
+_LONGEST_RUN = 128
 
 
 @kernel
@@ -90,98 +92,87 @@ def _amplitude_gradient(
         copy_vectors(dual, 2 * lanes, at(into, rows[0] * width), lanes, width // lanes)
 
 
-def make_driver() -> Callable[..., None]:
-    """Return the function to compile. Its closure holds the source's hash, for Numba's cache."""
-    digest = source_digest()
+def run(program: Any, tasks: Any, arrays: Any, sizes: Any, share: Any) -> None:
+    """Do ``tasks`` for a range of tiles.
 
-    def run(program: Any, tasks: Any, arrays: Any, sizes: Any, share: Any) -> None:
-        """Do ``tasks`` for a range of tiles.
+    Args:
+        program: The arrays of a ``Program``.
+        tasks: Shape ``(tasks, 2)``.
+        arrays: The flat inputs and weights, the outputs or their gradient, the gradients of the
+            inputs and of the weights, and workspaces for states, a dual and everything else.
+        sizes: The batch, the heads, the first and the past-the-last tile, and the distance between
+            the tiles' states, which is 0 if they are not kept.
+        share: This thread's number, and how many work on each state.
+    """
+    layouts, nodes, terms, stages, passes, targets = program
+    layout, (batch, heads, first, last, distance) = layouts[0], sizes
+    inputs, weights, results, of_inputs, of_weights, states, duals, workspace = arrays
+    inputs, weights, results = at(inputs, 0), at(weights, 0), at(results, 0)
+    of_inputs, of_weights = at(of_inputs, 0), at(of_weights, 0)
+    lanes, work = lanes_of(inputs), page_start(workspace)
+    dual, slopes = at(page_start(duals), DUAL_SKEW * lanes), at(work, layout.slopes)
+    rows, head_of, count = lane_integers(), lane_integers(), lanes // layout.lanes_per_row
+    shared, gates = layout.sample_nodes, layout.observable_nodes
+    num_angles, last_use = 0 if layout.loads_amplitudes else layout.num_inputs, True
+    for tile in range(first, last):
+        # Samples are taken head by head, so most tiles have the weights of the one before. What
+        # depends on the weights alone is computed, and differentiated, once for such a run.
+        head, sample = divmod(tile * count, batch)
+        used = min(count, batch * heads - tile * count) * layout.lanes_per_row
+        new_weights = last_use
+        last_use = tile == last - 1 or sample + 2 * count > batch or (tile + 1) % _LONGEST_RUN == 0
+        for lane in range(lanes):
+            rows[lane], head_of[lane] = sample * heads + head, head
+            if count > 1 and lane + 1 < used:
+                sample += 1
+                if sample == batch:
+                    head, sample = head + 1, 0
+        state = at(page_start(states), tile * distance)
 
-        Args:
-            program: The arrays of a ``Program``.
-            tasks: Shape ``(tasks, 2)``.
-            arrays: The inputs, the weights, the outputs or their gradient, the gradients of the
-                inputs and of the weights, and workspaces for states, a dual and everything else.
-            sizes: The batch, the heads, the first and the past-the-last tile, and the distance
-                between the tiles' states, which is 0 if they are not kept.
-            share: This thread's number, and how many work on each state.
-        """
-        _ = digest
-        layouts, nodes, terms, stages, passes = program
-        layout, (batch, heads, first, last, distance) = layouts[0], sizes
-        inputs, weights, results = at(arrays[0], 0), at(arrays[1], 0), at(arrays[2], 0)
-        of_inputs, of_weights = at(arrays[3], 0), at(arrays[4], 0)
-        lanes, work = lanes_of(inputs), page_start(arrays[7])
-        dual, slopes = at(page_start(arrays[6]), DUAL_SKEW * lanes), at(work, layout.slopes)
-        rows, head_of = lane_integers(), lane_integers()
-        count, shared, gates = (
-            lanes // layout.lanes_per_row,
-            layout.sample_nodes,
-            layout.observable_nodes,
-        )
-        num_angles = 0 if layout.loads_amplitudes else layout.num_inputs
-        for tile in range(first, last):
-            # Samples are taken head by head, so that most tiles have the weights of the one before.
-            begin = tile * count
-            head, sample = divmod(begin, batch)
-            used = min(count, batch * heads - begin) * layout.lanes_per_row
-            new_weights = tile == first or sample < count or sample + count > batch
-            last_use = tile == last - 1 or sample + 2 * count > batch
-            for lane in range(lanes):
-                rows[lane], head_of[lane] = sample * heads + head, head
-                if count > 1 and lane + 1 < used:
-                    sample += 1
-                    if sample == batch:
-                        head, sample = head + 1, 0
-            state = at(page_start(arrays[5]), tile * distance)
-
-            for index in range(len(tasks)):
-                task = tasks[index, 0]
-                if task == BIND:
-                    if new_weights:
-                        fill(work, lanes, 1)
-                        fill(slopes, layout.inputs, 0)
-                        load_rows(weights, head_of, layout.num_weights, at(work, lanes), lanes)
-                    fill(at(slopes, layout.inputs), layout.slopes - layout.inputs, 0)
-                    load_rows(inputs, rows, num_angles, at(work, layout.inputs), lanes)
-                    bind(nodes, 0 if new_weights else shared, gates, terms, work)
-                    for each in range(gates, len(nodes)):
-                        fill(at(work, nodes[each].slopes), nodes[each].size, 0)
-                elif task == START:
-                    _start(layout, inputs, rows, state, share)
-                elif task <= UNDO:
-                    _run_stage(
-                        layout, stages[tasks[index, 1]], passes, task, share, work, state, dual
-                    )
-                elif task == UNBIND:
-                    unbind(nodes, 0 if last_use else shared, gates, terms, slopes, work)
-                    store_rows(
-                        of_inputs, rows, used, num_angles, at(slopes, layout.inputs), lanes, True
-                    )
-                    if last_use:
-                        found = at(slopes, lanes)
-                        store_rows(
-                            of_weights, head_of, lanes, layout.num_weights, found, lanes, True
-                        )
-                    if layout.loads_amplitudes and share[0] == 0:
-                        _amplitude_gradient(layout, of_inputs, rows, used, state, dual)
-                elif layout.gives_states:
-                    if share[0] == 0:
-                        memory = state if task == READ else dual
-                        if task == SEED:
-                            fill(dual, layout.state_size, 0)
-                        copy_amplitudes(
-                            layout, nodes, work, memory, results, rows, used, task == READ
-                        )
-                elif task == READ:
-                    unbind(nodes, gates, len(nodes), terms, slopes, work)
-                    found = at(slopes, layout.outputs)
-                    store_rows(results, rows, used, layout.num_outputs, found, lanes, True)
-                else:
-                    given = at(work, layout.outputs)
-                    load_rows(results, rows, layout.num_outputs, given, lanes)
-                    weigh_outputs(given, layout.num_outputs, used)
-                    bind(nodes, gates, len(nodes), terms, work)
+        for index in range(len(tasks)):
+            task = tasks[index, 0]
+            if task == BIND:
+                if new_weights:
+                    fill(work, lanes, 1)
+                    fill(slopes, layout.inputs, 0)
+                    load_rows(weights, head_of, layout.num_weights, at(work, lanes), lanes)
+                fill(at(slopes, layout.inputs), layout.slopes - layout.inputs, 0)
+                load_rows(inputs, rows, num_angles, at(work, layout.inputs), lanes)
+                bind(nodes, 0 if new_weights else shared, gates, terms, work)
+                for each in range(gates, len(nodes)):
+                    fill(at(work, nodes[each].slopes), nodes[each].size, 0)
+            elif task == START:
+                _start(layout, inputs, rows, state, share)
+            elif task in (MEASURE, EVOLVE, UNDO):
+                _run_stage(layout, stages[tasks[index, 1]], passes, task, share, work, state, dual)
+            elif task == UNBIND:
+                unbind(nodes, 0 if last_use else shared, gates, terms, slopes, work)
+                found = at(slopes, layout.inputs)
+                store_rows(of_inputs, rows, used, num_angles, found, lanes, True)
+                if last_use:
+                    found = at(slopes, lanes)
+                    store_rows(of_weights, head_of, lanes, layout.num_weights, found, lanes, True)
+                if layout.loads_amplitudes and share[0] == 0:
+                    _amplitude_gradient(layout, of_inputs, rows, used, state, dual)
+            # What is left is READ and SEED, for each kind of result.
+            elif layout.gives_states:
+                if share[0] == 0:
+                    memory = state if task == READ else dual
+                    if task == SEED:
+                        fill(dual, layout.state_size, 0)
+                    copy_amplitudes(layout, nodes, work, memory, results, rows, used, task == READ)
+            elif len(targets):
+                table = at(work, nodes[gates].values)
+                copy_probabilities(layout, table, targets, results, rows, used, task == READ)
+                if task == SEED:
                     _clear(dual, layout.state_size, share)
-
-    return run
+            elif task == READ:
+                unbind(nodes, gates, len(nodes), terms, slopes, work)
+                found = at(slopes, layout.outputs)
+                store_rows(results, rows, used, layout.num_outputs, found, lanes, True)
+            elif task == SEED:
+                given = at(work, layout.outputs)
+                load_rows(results, rows, layout.num_outputs, given, lanes)
+                weigh_outputs(given, layout.num_outputs, used)
+                bind(nodes, gates, len(nodes), terms, work)
+                _clear(dual, layout.state_size, share)

@@ -3,11 +3,13 @@
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from qphead.backends.exact import tuning
+from qphead.backends.exact.compile.operations import Fixed
 from qphead.backends.exact.compile.plan import SimulationPlan
 from qphead.backends.exact.kernels import driver, program
 from qphead.backends.exact.kernels.assembler import Assembly
@@ -22,9 +24,9 @@ _ALONE = (0, 1)
 def compiled(dtype: np.dtype) -> Any:
     """Return the kernels for this precision, from the cache on disk if they are there."""
     kinds = program.LAYOUT, program.NODE, program.term_type(dtype), program.STAGE, program.PASS
-    arrays = tuple(np.zeros(1, kind) for kind in kinds)
+    arrays = (*(np.zeros(1, kind) for kind in kinds), np.zeros(1, np.int64))
     example = arrays, np.zeros((1, 2), np.int64), (np.zeros(1, dtype),) * 8, (0,) * 5, _ALONE
-    return entry_point(driver.make_driver(), example, dtype.name)
+    return entry_point(driver.run, example, dtype.name)
 
 
 class KernelExecutor:
@@ -32,20 +34,26 @@ class KernelExecutor:
 
     def __init__(self, plan: SimulationPlan) -> None:
         self._plan = plan
-        self._layouts: dict[tuple[np.dtype, bool], _Layout] = {}
+        self._routines: dict[tuple[np.dtype, bool], _Routine] = {}
+
+    @staticmethod
+    def can_run(plan: SimulationPlan) -> bool:
+        """Return whether the plan has no dense matrix, and Numba's compiler is not switched off."""
+        dense = any(isinstance(step, Fixed) for step in plan.steps)
+        return not (dense or vars(numba.config)["DISABLE_JIT"])
 
     def forward(
         self, inputs: Tensor, weights: Tensor, heads: int, keep: bool
     ) -> tuple[Tensor, np.ndarray | None]:
         """Return the outputs and, with ``keep``, the final states if they are worth keeping."""
         batch, given = len(inputs), _flat(inputs)
-        layout = self._layout(given.dtype, batch * heads)
-        size = layout.tiles(batch * heads) * layout.state_size
-        keep = keep and layout.worth_keeping and size * given.itemsize <= tuning.KEPT_BYTES
+        routine = self._routine(given.dtype, batch * heads)
+        size = routine.tiles(batch * heads) * routine.state_size
+        keep = keep and routine.worth_keeping and size * given.itemsize <= tuning.KEPT_BYTES
         kept = workspace(size, given.dtype) if keep else None
-        outputs = np.zeros(batch * heads * layout.num_outputs, given.dtype)
-        layout.run(layout.forward, given, _flat(weights), outputs, None, kept, batch, heads)
-        if not self._plan.terms:
+        outputs = np.zeros(batch * heads * routine.num_outputs, given.dtype)
+        routine.run(routine.forward, given, _flat(weights), outputs, None, kept, batch, heads)
+        if self._plan.gives_states:
             outputs = outputs.view(np.result_type(outputs, np.complex64))
         return torch.from_numpy(outputs.reshape(batch, heads * self._plan.num_outputs)), kept
 
@@ -54,23 +62,23 @@ class KernelExecutor:
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients of the inputs and of the weights. This uses up ``kept``."""
         batch, given = len(inputs), _flat(inputs)
-        layout = self._layout(given.dtype, batch * heads)
+        routine = self._routine(given.dtype, batch * heads)
         of_inputs = (np.empty if self._plan.loads_amplitudes else np.zeros)(len(given), given.dtype)
-        tasks = layout.recomputing_backward if kept is None else layout.backward
+        tasks = routine.recomputing_backward if kept is None else routine.backward
         of_outputs = _flat(gradient).view(given.dtype)
-        found = layout.run(tasks, given, _flat(weights), of_outputs, of_inputs, kept, batch, heads)
+        found = routine.run(tasks, given, _flat(weights), of_outputs, of_inputs, kept, batch, heads)
         return torch.from_numpy(of_inputs.reshape(inputs.shape)), torch.from_numpy(found)
 
-    def _layout(self, dtype: np.dtype, rows: int) -> "_Layout":
+    def _routine(self, dtype: np.dtype, rows: int) -> "_Routine":
         width, lanes = self._plan.num_qubits, vector_bytes() // dtype.itemsize
         few = 2 * rows <= lanes and width >= tuning.MIN_SPLIT_QUBITS
         key = dtype, few or width > tuning.MAX_BATCHED_QUBITS
-        if key not in self._layouts:
-            self._layouts[key] = _Layout(self._plan, dtype, lanes, key[1])
-        return self._layouts[key]
+        if key not in self._routines:
+            self._routines[key] = _Routine(self._plan, dtype, lanes, key[1])
+        return self._routines[key]
 
 
-class _Layout:
+class _Routine:
     """A plan's program for one precision and one use of the lanes, and its lists of tasks."""
 
     def __init__(self, plan: SimulationPlan, dtype: np.dtype, lanes: int, split: bool) -> None:
@@ -117,19 +125,19 @@ class _Layout:
         threads = min(threads, torch.get_num_threads()) if threads > 1 else 1
         together = self._shareable and threads > 1 and tiles < 4 * threads and tiles % threads
         threads = threads if together else max(min(threads, tiles), 1)
-        distance, arrays = 0 if kept is None else self.state_size, list[tuple]()
+        distance, arrays, sums = 0 if kept is None else self.state_size, list[tuple](), []
         for thread in range(threads):
             if not (together and thread):
                 states = workspace(self.state_size, dtype) if kept is None else kept
                 dual = workspace(self._dual_size, dtype) if back else states
-            of_weights = np.zeros(len(weights) * back, dtype)
+            sums.append(np.zeros(len(weights) * back, dtype))
             given = inputs, weights, results, results if of_inputs is None else of_inputs
-            arrays.append((*given, of_weights, states, dual, workspace(self._work_size, dtype)))
+            arrays.append((*given, sums[-1], states, dual, workspace(self._work_size, dtype)))
         if threads == 1:
             self._kernel(
                 self._program, tasks, arrays[0], (batch, heads, 0, tiles, distance), _ALONE
             )
-            return of_weights
+            return sums[0]
         if together:
             for tile in range(tiles):
                 self._run_together(tasks, arrays, (batch, heads, tile, tile + 1, distance))
@@ -140,7 +148,7 @@ class _Layout:
                 for k, own in enumerate(arrays)
             ]
             run_all(self._kernel, calls)
-        return sum((own[4] for own in arrays[1:]), arrays[0][4])
+        return sum(sums[1:], sums[0])
 
     def _run_together(self, tasks: np.ndarray, arrays: list[tuple], sizes: tuple) -> None:
         """Take one state through the tasks, with the threads sharing its blocks."""

@@ -12,7 +12,7 @@ import numpy as np
 from qphead.backends.exact.compile.angles import FUNCTIONS
 
 # The most bits in the index of a table or of a block, and of a state.
-MAX_TABLE_BITS, MAX_QUBITS = 16, 48
+MAX_TABLE_BITS, MAX_QUBITS = 30, 48
 
 # The kinds of pass. ROTATE + k − 1 does k rotations, and so does EXCHANGE + k − 1, where the two
 # amplitudes of a pair lie in different lanes. IN_LANES is a rotation whose pairs share a vector.
@@ -83,10 +83,16 @@ def term_type(dtype: np.dtype) -> np.dtype:
 
 
 class Program(NamedTuple):
-    """The structured arrays that the kernels read; ``layout`` has one row."""
+    """The structured arrays that the kernels read. ``layout`` has one row.
+
+    Attributes:
+        targets: Where the outputs are probabilities, they are summed in the last node's table, and
+            this has the output of each number in it.
+    """
 
     layout: np.ndarray
     nodes: np.ndarray
     terms: np.ndarray
     stages: np.ndarray
     passes: np.ndarray
+    targets: np.ndarray

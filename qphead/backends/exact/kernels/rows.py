@@ -1,5 +1,6 @@
 """Move numbers between the rows of the caller's arrays and the lanes of vectors."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -97,6 +98,20 @@ def _over_a_sample(total: Variable, combine: Any, lanes_per_row: Value, lanes: i
     return total.value
 
 
+def _real_sum(term: Callable[[Value], Value], state: Pointer, size: Value, spread: Value) -> Value:
+    """Sum ``term`` of each element's offset over a sample, in blocks, to bound rounding errors."""
+    total, block = (
+        Variable(state.fill(0)),
+        size >> (size.trailing_zeros() - state.lanes.bit_length() >> 1),
+    )
+    for start in loop(size, block):
+        part = Variable(state.fill(0))
+        for offset in loop(block, 2 * state.lanes):
+            part.value += term(start + offset)
+        total.value += part.value
+    return _over_a_sample(total, Value.__add__, spread, state.lanes)
+
+
 @vectorised
 def normalise(state: Pointer, size: Value, lanes_per_row: Value) -> None:
     """Make a state of the real parts, and put one over their norm behind it.
@@ -108,11 +123,7 @@ def normalise(state: Pointer, size: Value, lanes_per_row: Value) -> None:
     for offset in loop(size, 2 * lanes):
         largest.value = largest.value.maximum(state[offset].call("fabs"))
     scale = state.fill(1) / _over_a_sample(largest, Value.maximum, lanes_per_row, lanes)
-    squares = Variable(state.fill(0))
-    for offset in loop(size, 2 * lanes):
-        scaled = state[offset] * scale
-        squares.value += scaled * scaled
-    total = _over_a_sample(squares, Value.__add__, lanes_per_row, lanes)
+    total = _real_sum(lambda i: (v := state[i] * scale) * v, state, size, lanes_per_row)
     empty = total.is_zero()
     scale = scale * empty.is_zero() + empty
     factor = state.fill(1) / (total + empty).call("sqrt")
@@ -128,10 +139,8 @@ def normalise(state: Pointer, size: Value, lanes_per_row: Value) -> None:
 @vectorised
 def through_the_norm(state: Pointer, dual: Pointer, size: Value, lanes_per_row: Value) -> None:
     """Turn the dual's real parts into the gradient by what ``normalise`` was given."""
-    lanes, overlap = state.lanes, Variable(state.fill(0))
-    for offset in loop(size, 2 * lanes):
-        overlap.value += state[offset] * dual[offset]
-    along, factor = _over_a_sample(overlap, Value.__add__, lanes_per_row, lanes), state[size]
+    along = _real_sum(lambda i: state[i] * dual[i], state, size, lanes_per_row)
+    lanes, factor = state.lanes, state[size]
     for offset in loop(size, 2 * lanes):
         dual[offset] = (dual[offset] - along * state[offset]) * factor
 
@@ -160,3 +169,21 @@ def copy_amplitudes(
                     sign * row[2 * index + 1],
                 )
             offset ^= layout.deltas[trailing_zeros(index + 1)]
+
+
+@kernel
+def copy_probabilities(
+    layout: Any, table: Any, targets: Any, array: Any, rows: Any, used: int, out: bool
+) -> None:
+    """Add a table of probabilities to their outputs, or fill it with twice their gradient."""
+    # A sample has either one lane of each vector, or all of them.
+    step = lanes_of(table) // layout.lanes_per_row
+    for lane in range(0, used, layout.lanes_per_row):
+        row, index = at(array, rows[lane] * layout.num_outputs), lane
+        while index < len(targets):
+            target = at(targets, index)[0]
+            if out:
+                row[target] += table[index]
+            else:
+                table[index] = row[target] + row[target]
+            index += step

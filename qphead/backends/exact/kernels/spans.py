@@ -45,6 +45,15 @@ class Span:
         """Return the bits that, with the span, give every mask of ``num_bits`` bits."""
         return [bit for bit in range(num_bits) if bit not in self._by_top]
 
+    def reduced(self) -> "Span":
+        """Return this span with its smallest basis, in order, which gives the longest runs."""
+        basis: list[int] = []
+        for mask in self.basis:
+            for other in basis:
+                mask = min(mask, mask ^ other)
+            basis = [*(min(other, other ^ mask) for other in basis), mask]
+        return Span(sorted(basis))
+
     def _reduce(self, mask: int) -> tuple[int, int]:
         coordinates = 0
         while found := self._by_top.get(mask.bit_length() - 1):

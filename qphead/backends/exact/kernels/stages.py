@@ -73,16 +73,11 @@ def _groups(passes: Sequence[Pass], block: int, run: int) -> Iterator[tuple[int,
 
 
 def _block_span(needed: Span, size: int, bits: int) -> Span:
-    """Fill a span up to ``size`` with low bits, and give it the basis with the longest runs."""
+    """Fill a span up to ``size`` with low bits."""
     span = Span(mask for mask in needed.basis if mask.bit_length() <= bits)
     for bit in span.complement(bits)[: size - len(span)]:
         span.add(1 << bit)
-    basis: list[int] = []
-    for mask in span.basis:
-        for other in basis:
-            mask = min(mask, mask ^ other)
-        basis = [*(min(other, other ^ mask) for other in basis), mask]
-    return Span(sorted(basis))
+    return span.reduced()
 
 
 def _write_pass(row: np.void, given: Pass, block: Span, size: int, lanes: int) -> None:

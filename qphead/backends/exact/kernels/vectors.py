@@ -11,9 +11,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 
 # A function of Numba's types that returns a signature and the code for it.
 intrinsic: Any = extending.intrinsic
@@ -28,7 +28,7 @@ _CONTRACT = ("contract",)
 def vector_bytes() -> int:
     """Return the width of this processor's vectors: AVX-512, AVX2, or else SSE and NEON."""
     given = vars(config)["CPU_FEATURES"]
-    features = (binding.get_host_cpu_features().flatten() if given is None else given).split(",")
+    features = (codegen.get_host_cpu_features() if given is None else given).split(",")
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
 

@@ -17,7 +17,7 @@ Values = dict[int, Tensor]
 # Each function's derivative by each of its arguments.
 _DERIVATIVES: dict[str, Callable[..., tuple[Tensor, ...]]] = {
     "Mul": lambda a, b: (b, a),
-    "Pow": lambda a, b: (b * a ** (b - 1), a**b * (a + (a == 0)).log()),
+    "Pow": lambda a, b: (b * a ** (b - 1 + (b == 0)), a**b * (a + (a == 0)).log()),
     "Abs": lambda a: (a.sign(),),
     "sign": lambda a: (torch.zeros_like(a),),
     "sin": lambda a: (a.cos(),),

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from qphead.backends.exact import tuning
 from qphead.backends.exact.compile.angles import INPUTS, WEIGHTS
+from qphead.backends.exact.compile.frame import xors
 from qphead.backends.exact.compile.plan import PauliTerm, SimulationPlan
 from qphead.backends.exact.tensors.angles import Angles, Values
 from qphead.backends.exact.tensors.linear import BitMap, Parities, Place, Sparse
 from qphead.backends.exact.tensors.steps import tensor_steps
 from qphead.circuits import AmplitudeEncoding
+from qphead.circuits.probabilities import Outcomes
 
 
 class Readout:
@@ -47,6 +49,23 @@ class Readout:
         return partners * 1j if self._imaginary else partners
 
 
+class ProbabilityReadout:
+    """Sums the probabilities of the basis states into the outputs."""
+
+    def __init__(self, outcomes: Outcomes, num_qubits: int, num_outputs: int, place: Place) -> None:
+        bits = {qubit: 1 << bit for bit, qubit in enumerate(outcomes.qubits)}
+        outcome_of = xors([bits.get(qubit, 0) for qubit in range(num_qubits)], 0)
+        self._targets, self._size = place.tensor(outcomes.outputs[outcome_of]), num_outputs
+
+    def __call__(self, state: Tensor) -> Tensor:
+        squares = state.real.square() + state.imag.square()
+        sums = squares.new_zeros(*squares.shape[:-1], self._size)
+        return sums.scatter_add(-1, self._targets.expand_as(squares), squares)
+
+    def backward(self, state: Tensor, gradient: Tensor) -> Tensor:
+        return 2 * gradient.index_select(-1, self._targets) * state
+
+
 class TorchExecutor:
     """A plan with its constants in one precision on one device.
 
@@ -61,9 +80,12 @@ class TorchExecutor:
         groups = defaultdict(list)
         for term in plan.terms:
             groups[term.x, term.imaginary].append(term)
-        self._readouts = [
-            Readout(terms, plan.num_qubits, plan.num_outputs, place) for terms in groups.values()
+        sizes = plan.num_qubits, plan.num_outputs, place
+        self._readouts: list[Readout | ProbabilityReadout] = [
+            Readout(terms, *sizes) for terms in groups.values()
         ]
+        if plan.outcomes:
+            self._readouts.append(ProbabilityReadout(plan.outcomes, *sizes))
 
     def traceable(self, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
         """Return the outputs with no choice that depends on the batch, for PyTorch to follow."""

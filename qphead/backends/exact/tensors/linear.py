@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from qphead.backends.exact import tuning
+from qphead.backends.exact.compile.frame import xors
 
 
 class Place(NamedTuple):
@@ -80,15 +81,8 @@ class BitMap:
 
     def __init__(self, columns: Sequence[int], offset: int, place: Place) -> None:
         half = len(columns) // 2
-        self._low = place.tensor(_xors(columns[:half], offset))
-        self._high = place.tensor(_xors(columns[half:], 0)[:, None])
+        self._low = place.tensor(xors(columns[:half], offset))
+        self._high = place.tensor(xors(columns[half:], 0)[:, None])
 
     def __call__(self, values: Tensor) -> Tensor:
         return values.gather(-1, (self._high ^ self._low).flatten().expand_as(values))
-
-
-def _xors(columns: Sequence[int], offset: int) -> np.ndarray:
-    index = np.array([offset])
-    for column in columns:
-        index = np.concatenate([index, index ^ column])
-    return index

@@ -60,7 +60,7 @@ def _rotations(angles: list[Angle], low: int, place: Place) -> TensorStep:
     generators = place.tensor((alone * (2.0 * bits[:, :, None] - 1)).reshape(len(angles), -1).T)
 
     def grid(state: Tensor) -> Tensor:
-        return torch.view_as_real(state).reshape(*state.shape[:2], -1, bits.shape[1], 2 << low)
+        return torch.view_as_real(state).flatten(2).unflatten(2, (-1, bits.shape[1], 2 << low))
 
     def apply(state: Tensor, halves: Tensor, undo: bool) -> Tensor:
         matrix = reduce(torch.mul, (halves[..., None, None] + quarter_turns).cos().unbind(2))

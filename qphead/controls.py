@@ -20,8 +20,10 @@ from qphead.circuits import (
     Observables,
     ObservablesLike,
 )
+from qphead.circuits.observables import is_name
+from qphead.circuits.probabilities import Probabilities
 from qphead.circuits.rewrite.definitions import expanded
-from qphead.head import QPHead, check_width, unit_gain
+from qphead.head import QPHead, centred, check_width, unit_gain
 from qphead.layer import QuantumLayer
 
 MAX_TWIN_QUBITS = 12
@@ -159,6 +161,25 @@ class BottleneckHead(_ClassicalHead):
         return (features @ (entries * self.signs / math.sqrt(features.shape[-1]))).tanh()
 
 
+def _diagonals(observables: ObservablesLike, num_qubits: int) -> Tensor:
+    """Return ``(2ⁿ, outputs)``: each output's value for each basis state."""
+    if not (is_name(observables) or isinstance(observables, Probabilities)):
+        raise ValueError(
+            'TwinHead takes the observables "z", "parities", "probabilities" or a Probabilities, '
+            f"not {observables!r}. For others, compare with BottleneckHead."
+        )
+    measured, places = Observables(observables, num_qubits), torch.arange(num_qubits)
+    measured.check_measured(MAX_TWIN_QUBITS, "TwinHead")
+    # Qubit 0 is the highest bit of a feature's index, as in the amplitude encoding.
+    bits = torch.arange(2**num_qubits)[:, None] >> places.flip(0) & 1
+    if outcomes := measured.probabilities:
+        found = (bits[:, list(outcomes.qubits)] << places[: len(outcomes.qubits)]).sum(1)
+        members = torch.tensor(outcomes.outputs)[found, None] == torch.arange(outcomes.size)
+        return centred(members.float(), outcomes.size)
+    masks = torch.tensor(measured.groups[0].masks) >> places[:, None] & 1
+    return 1 - 2 * (bits.float() @ masks.float() % 2)
+
+
 class TwinHead(_ClassicalHead):
     """The classical twin of an amplitude-encoded `QPHead`: normalise, orthogonal map, square.
 
@@ -175,21 +196,18 @@ class TwinHead(_ClassicalHead):
         *,
         num_qubits: int = 4,
         num_heads: int = 4,
-        observables: str = "z",
+        observables: ObservablesLike = "z",
         num_features: int | None = None,
         gain: float | None = None,
     ) -> None:
         width = 2 ** whole_number("num_qubits", num_qubits, most=MAX_TWIN_QUBITS)
-        # Qubit 0 is the highest bit of a feature's index, as in the amplitude encoding.
-        bits = torch.arange(width)[:, None] >> torch.arange(num_qubits) & 1
-        (group,) = Observables(str(observables), num_qubits).groups
-        masks = torch.tensor(group.masks) >> torch.arange(num_qubits)[:, None] & 1
+        signs = _diagonals(observables, num_qubits)
         gain = unit_gain(num_qubits) if gain is None else gain
         inputs = AmplitudeEncoding(num_qubits, num_features).num_features
-        super().__init__(in_features, num_classes, num_heads, inputs, masks.shape[1], gain)
+        super().__init__(in_features, num_classes, num_heads, inputs, signs.shape[1], gain)
         count = num_heads * width * (width - 1) // 2
         self.weight = nn.Parameter(torch.randn(count) / math.sqrt(width))
-        self.register_buffer("signs", 1 - 2 * (bits.flip(1).float() @ masks.float() % 2))
+        self.register_buffer("signs", signs)
 
     def rotations(self) -> Tensor:
         """Return each head's orthogonal map Q, ``(heads, 2ⁿ, 2ⁿ)``."""

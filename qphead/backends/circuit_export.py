@@ -3,13 +3,17 @@
 import hashlib
 import re
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter
 from torch import Tensor
 
 from qphead.backends.atomic_write import write_atomically
+from qphead.backends.gate_level.settings import measured_groups
 from qphead.backends.protocols import LayerLike, check_layer, layer_rows
+from qphead.circuits import MeasurementGroup, Outcomes
 from qphead.circuits.io.qasm3_export import GATES, to_qasm3
 from qphead.circuits.io.qpy_files import to_qpy
 from qphead.circuits.rewrite.translation import in_basis
@@ -22,7 +26,9 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
     """Return a measured circuit for each head and measurement setting, with its weights bound.
 
     Bit q is read from qubit q. ``metadata`` has the head, the basis, and the terms: each adds
-    ``coefficient`` times the mean parity of its ``bits`` to the layer's output ``output``.
+    ``coefficient`` times the mean parity of its ``bits`` to the layer's output ``output``. For
+    probabilities it has ``probabilities`` in place of the terms: outcome k of its ``bits``, lowest
+    first, counts for output ``start + k``, or for ``start + outputs[k]`` if that list is there.
 
     Args:
         layer: A ``QuantumLayer``.
@@ -43,7 +49,7 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
     for index, own in enumerate(weights.tolist()):
         inputs = free if x is None else head.input_values(features[index]).tolist()
         bound = head.circuit.assign_parameters(dict(zip(parameters, inputs + own, strict=True)))
-        for setting, group in enumerate(head.observables.groups):
+        for setting, group in enumerate(measured_groups(head.observables)):
             circuit = in_basis(bound.compose(group.rotation()), GATES)
             circuit.add_register(ClassicalRegister(head.num_qubits, "bits"))
             circuit.measure(circuit.qubits, circuit.clbits)
@@ -52,13 +58,24 @@ def trained_circuits(layer: LayerLike, x: Tensor | None = None) -> list[QuantumC
                 # An input that no gate uses keeps its place, or the later ones would move up.
                 circuit.global_phase = sum(p - p for p in set(free).difference(circuit.parameters))
             start = index * len(head.observables)
-            terms = [
-                {"output": start + output, "coefficient": value, "bits": qubits}
-                for _, qubits, output, value in group.terms()
-            ]
-            circuit.metadata = {"head": index, "basis": group.basis, "terms": terms}
+            decoding = _decoding(group, head.observables.probabilities, start)
+            circuit.metadata = {"head": index, "basis": group.basis, **decoding}
             circuits.append(circuit)
     return circuits
+
+
+def _decoding(group: MeasurementGroup, outcomes: Outcomes | None, start: int) -> dict[str, Any]:
+    """Return the metadata that maps a circuit's bits to the outputs from ``start`` on."""
+    if outcomes is None:
+        terms = [
+            {"output": start + output, "coefficient": value, "bits": qubits}
+            for _, qubits, output, value in group.terms()
+        ]
+        return {"terms": terms}
+    table = {"bits": list(outcomes.qubits), "start": start}
+    if not np.array_equal(outcomes.outputs, np.arange(len(outcomes.outputs))):
+        table["outputs"] = outcomes.outputs.tolist()
+    return {"probabilities": table}
 
 
 def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[Path]:
@@ -83,8 +100,14 @@ def export(layer: LayerLike, out: str | Path, x: Tensor | None = None) -> list[P
 def _qasm(circuit: QuantumCircuit) -> str:
     comments = [
         f"// output {term['output']} += {term['coefficient']} * parity of bits {term['bits']}\n"
-        for term in circuit.metadata["terms"]
+        for term in circuit.metadata.get("terms", ())
     ]
+    if table := circuit.metadata.get("probabilities"):
+        offset = f"{table['outputs']}[k]" if "outputs" in table else "k"
+        comments.append(
+            f"// output {table['start']} + {offset} += probability that bits {table['bits']}, "
+            "lowest first, read k\n"
+        )
     text = to_qasm3(circuit) + "".join(comments)
     return f"{text}{_SIGNATURE}{_checksum(circuit.name, text)}\n"
 

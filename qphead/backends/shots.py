@@ -22,15 +22,21 @@ class ShotNoise:
         self._states: Replay[Mapping[str, Any]] = Replay(_DRAWS_KEPT)
 
     def __call__(self, weights: Tensor) -> Tensor:
-        """Replace outcome weights on the last axis by sampled frequencies with the same sum.
-
-        The gradient passes through unchanged. A row that is not finite stays so.
-        """
+        """Return ``sampled(weights, ...)``, with the next samples of the stream."""
         exact, rng = weights.detach().cpu().double().numpy(), self._rng
         state = self._states(lambda: self._rng.bit_generator.state, exact)
         if is_recomputing():
             rng = np.random.default_rng()
             rng.bit_generator.state = state
-        totals = exact.sum(axis=-1, keepdims=True)
-        counts = rng.multinomial(self._shots, np.nan_to_num(exact / totals))
-        return weights + torch.from_numpy(counts * (totals / self._shots) - exact).to(weights)
+        return sampled(weights, self._shots, rng)
+
+
+def sampled(weights: Tensor, shots: int, rng: np.random.Generator) -> Tensor:
+    """Replace outcome weights on the last axis by sampled frequencies with the same sum.
+
+    The gradient passes through unchanged. A row that is not finite stays so.
+    """
+    exact = weights.detach().cpu().double().numpy()
+    totals = exact.sum(axis=-1, keepdims=True)
+    counts = rng.multinomial(shots, np.nan_to_num(exact / totals))
+    return weights + torch.from_numpy(counts * (totals / shots) - exact).to(weights)

@@ -1,9 +1,11 @@
 """What a head measures, and the commuting groups in which it is measured."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
 
 from qphead.arguments import choice, whole_number
-from qphead.circuits.probabilities import Outcomes, Probabilities
+from qphead.circuits.probabilities import Outcomes, Probabilities, check_measured, span
 from qphead.circuits.rewrite.qubits import set_bits
 
 _Observable: TypeAlias = (
@@ -23,6 +25,8 @@ ObservablesLike: TypeAlias = _Observable | Iterable[_Observable] | Probabilities
 MAX_PARITY_QUBITS = 16
 # The most Pauli terms into which probabilities are expanded.
 MAX_EXPANDED_TERMS = 4**8
+# A matrix is measured term by term. Any matrix on six qubits has few enough.
+MAX_MATRIX_QUBITS, MAX_MATRIX_TERMS = 10, 4**6
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,20 @@ class MeasurementGroup:
     outputs: tuple[int, ...]
     coefficients: tuple[float, ...]
 
+    @classmethod
+    def of_z(cls, masks: Sequence[int], num_qubits: int) -> "MeasurementGroup":
+        """Return the group with an output for each of these products of Zs."""
+        count = len(masks)
+        return cls("Z" * num_qubits, tuple(masks), tuple(range(count)), (1.0,) * count)
+
     def terms(self) -> list[tuple[str, list[int], int, float]]:
         """Return the Pauli letters, qubits, output and coefficient of each term."""
         rows = zip(map(set_bits, self.masks), self.outputs, self.coefficients, strict=True)
         return [("".join(self.basis[q] for q in on), on, output, c) for on, output, c in rows]
+
+    def qubits(self) -> list[int]:
+        """Return the qubits that some term measures."""
+        return set_bits(reduce(or_, self.masks, 0))
 
     def rotation(self) -> QuantumCircuit:
         """Return the circuit after which a Z measurement measures ``basis``."""
@@ -88,6 +102,12 @@ class Observables:
     def __len__(self) -> int:
         return self.count
 
+    def check_measured(self, most: int, subject: str) -> None:
+        """Refuse the probabilities of over ``most`` qubits, which is the limit of ``subject``."""
+        if self.probabilities is not None:
+            check_measured(len(self.probabilities.qubits), most, subject)
+            whole_number(f"{subject} needs fewer outputs: size", self.count, most=2**most)
+
     @cached_property
     def groups(self) -> list[MeasurementGroup]:
         """The Pauli terms. Probabilities are expanded into them only when this is read."""
@@ -97,11 +117,11 @@ class Observables:
     @cached_property
     def operators(self) -> list[SparsePauliOp]:
         """One operator for each output."""
-        terms: list[list[tuple[str, list[int], float]]] = [[] for _ in range(self.count)]
+        terms: dict[int, list[tuple[str, list[int], float]]] = defaultdict(list)
         for group in self.groups:
             for letters, qubits, output, value in group.terms():
                 terms[output].append((letters, qubits, value))
-        return [SparsePauliOp.from_sparse_list(each, self.num_qubits) for each in terms]
+        return [SparsePauliOp.from_sparse_list(terms[k], self.num_qubits) for k in range(len(self))]
 
 
 def is_name(observables: object) -> bool:
@@ -111,18 +131,13 @@ def is_name(observables: object) -> bool:
     return observables == "Z" or not re.fullmatch("[+-]?[IXYZ]+", observables)
 
 
-def _z_products(masks: Sequence[int], num_qubits: int) -> MeasurementGroup:
-    count = len(masks)
-    return MeasurementGroup("Z" * num_qubits, tuple(masks), tuple(range(count)), (1.0,) * count)
-
-
 def _single_qubits(num_qubits: int) -> MeasurementGroup:
-    return _z_products([1 << qubit for qubit in range(num_qubits)], num_qubits)
+    return MeasurementGroup.of_z([1 << qubit for qubit in range(num_qubits)], num_qubits)
 
 
 def _parities(num_qubits: int) -> MeasurementGroup:
     whole_number('With observables="parities", num_qubits', num_qubits, most=MAX_PARITY_QUBITS)
-    return _z_products(range(1, 2**num_qubits), num_qubits)
+    return MeasurementGroup.of_z(range(1, 2**num_qubits), num_qubits)
 
 
 _NAMED: dict[str, Callable[[int], MeasurementGroup | Probabilities]] = {
@@ -141,12 +156,7 @@ def _expanded(outcomes: Outcomes, num_qubits: int) -> MeasurementGroup:
             f"but {outcomes.size:,} probabilities of {len(outcomes.qubits)} qubits have up to "
             f"{count * outcomes.size:,}. Choose fewer with Probabilities(qubits=[...])."
         )
-    table = (outcomes.outputs == np.arange(outcomes.size)[:, None]) / count
-    masks = [0]
-    for qubit in outcomes.qubits:
-        low, high = table.reshape(outcomes.size, -1, 2, len(masks)).transpose(2, 0, 1, 3)
-        table = np.stack([low + high, low - high], axis=2).reshape(outcomes.size, count)
-        masks += [mask | 1 << qubit for mask in masks]
+    table, masks = outcomes.coefficients().T, span(1 << qubit for qubit in outcomes.qubits)
     # The identity stays, so that an output which is always 0 has a term too.
     outputs, terms = np.nonzero((table != 0) | (np.arange(count) == 0))
     values = tuple(table[outputs, terms].tolist())
@@ -158,7 +168,7 @@ def _expanded(outcomes: Outcomes, num_qubits: int) -> MeasurementGroup:
 def _listed(observables: Any) -> list[_Observable]:
     # These iterate too, but over the terms or factors of one operator.
     single = isinstance(observables, SparsePauliOp | SparseObservable | Pauli | Mapping | str)
-    if single or not isinstance(observables, Iterable):
+    if single or _is_matrix(observables) or not isinstance(observables, Iterable):
         return [observables]
     if isinstance(observables, set | frozenset):
         raise ValueError("observables is a set, which gives the outputs no order. Give a list.")
@@ -167,7 +177,46 @@ def _listed(observables: Any) -> list[_Observable]:
     return given
 
 
+def _is_matrix(observable: object) -> bool:
+    if isinstance(observable, np.ndarray):
+        return observable.ndim == 2 and observable.dtype.kind in "biufc"
+    return isinstance(observable, Operator)
+
+
+def _from_matrix(matrix: np.ndarray, num_qubits: int) -> SparsePauliOp:
+    """Write a Hermitian matrix, in which qubit 0 is an index's lowest bit, as Pauli terms."""
+    whole_number("With a matrix as an observable, num_qubits", num_qubits, most=MAX_MATRIX_QUBITS)
+    if matrix.shape != (2**num_qubits,) * 2:
+        raise ValueError(
+            f"The circuit has {num_qubits} qubits, so a matrix observable needs shape "
+            f"{(2**num_qubits,) * 2}, but it has {matrix.shape}."
+        )
+    matrix = matrix.astype(complex)
+    size = np.abs(matrix).max()
+    if not (np.isfinite(size) and np.abs(matrix - matrix.conj().T).max() <= 1e-6 * size):
+        raise ValueError(
+            "A matrix observable must be finite and Hermitian, but this one is not. "
+            "The Hermitian part of m is (m + m.conj().T) / 2."
+        )
+    if not size:
+        return SparsePauliOp("I" * num_qubits, 0)
+    # Terms that are only rounding errors would each cost a measurement.
+    scaled = (matrix + matrix.conj().T) / (2 * size)
+    terms = SparsePauliOp.from_operator(Operator(scaled), atol=1e-15, rtol=1e-15)
+    if len(terms) > MAX_MATRIX_TERMS:
+        raise ValueError(
+            f"A matrix observable may have at most {MAX_MATRIX_TERMS:,} Pauli terms, but this one "
+            f"has {len(terms):,}. End the circuit with a UnitaryGate into its eigenbasis, and "
+            'weight the outputs of observables="probabilities" by its eigenvalues.'
+        )
+    return SparsePauliOp(terms.paulis, size * terms.coeffs.real)
+
+
 def _hermitian(observable: _Observable, num_qubits: int) -> SparsePauliOp:
+    if _is_matrix(observable):
+        observable = _from_matrix(np.asarray(observable), num_qubits)
+    elif isinstance(observable, Probabilities):
+        raise ValueError("Probabilities cannot be in a list. Pass one alone as observables.")
     try:
         if isinstance(observable, Mapping):
             observable = SparsePauliOp(list(observable), list(observable.values()))
@@ -177,7 +226,8 @@ def _hermitian(observable: _Observable, num_qubits: int) -> SparsePauliOp:
         coefficients = operator.coeffs.astype(complex)
     except (QiskitError, TypeError, ValueError) as error:
         raise ValueError(
-            f"An observable must be a SparsePauliOp with numeric coefficients, not {observable!r}."
+            "An observable must be a SparsePauliOp with numeric coefficients, a Pauli label, or a "
+            f"matrix as a NumPy array or an Operator, not {observable!r}."
         ) from error
     if operator.num_qubits != num_qubits:
         raise ValueError(

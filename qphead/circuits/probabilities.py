@@ -25,6 +25,14 @@ class Outcomes:
     outputs: NDArray[np.int64]
     size: int
 
+    def coefficients(self) -> np.ndarray:
+        """Return ``(terms, size)``: what the mean of each product of Zs adds to each output.
+
+        Term t is the product over the ``qubits[k]`` for which bit k of t is set.
+        """
+        members = self.outputs == np.arange(self.size)[:, None]
+        return walsh_hadamard(members / len(self.outputs)).T
+
 
 @dataclass(frozen=True)
 class Probabilities:
@@ -75,8 +83,23 @@ class Probabilities:
         return Outcomes(qubits, outputs, self.size or int(outputs.max()) + 1)
 
 
+def walsh_hadamard(values: np.ndarray) -> np.ndarray:
+    """Map the probabilities of m bits, on the last axis, to the mean of each of their parities."""
+    for bit in range(values.shape[-1].bit_length() - 1):
+        low, high = np.moveaxis(values.reshape(-1, 2, 2**bit), 1, 0)
+        values = np.stack([low + high, low - high], axis=1).reshape(values.shape)
+    return values
+
+
+def span(masks: Iterable[int]) -> list[int]:
+    """Return the XOR of each subset of ``masks``. Bit k of an index selects mask k."""
+    products = [0]
+    for mask in masks:
+        products += [each ^ mask for each in products]
+    return products
+
+
 def check_measured(count: int, most: int, subject: str) -> None:
-    """Refuse the probabilities of more qubits than ``subject`` can give."""
     if count > most:
         raise ValueError(
             f"{subject} gives the probabilities of at most {most} qubits, but {count} are "

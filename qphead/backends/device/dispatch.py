@@ -28,11 +28,15 @@ from qphead.backends.device.tracker import Tracker
 from qphead.backends.gate_level import gate_level_head
 from qphead.circuits import HeadCircuit
 
+# The probabilities of m qubits are corrected as their 2ᵐ parities, each with a scale of its own.
+MAX_PROBABILITY_QUBITS = 10
+
 
 class Dispatcher:
     """Submits one head's circuits to one device. It connects and compiles once, when needed."""
 
     def __init__(self, head: HeadCircuit, backend: DeviceOptions) -> None:
+        head.observables.check_measured(MAX_PROBABILITY_QUBITS, "A device, or its noisy_* model,")
         self.head, self.backend = head, backend
         self.sampling = Sampling(
             shots=backend.shots,

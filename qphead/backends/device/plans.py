@@ -12,6 +12,7 @@ from qphead.arguments import picture_file
 from qphead.backends.atomic_write import write_atomically
 from qphead.backends.device.compile.chip import chip_graph
 from qphead.backends.device.compile.chip_map import picture, text_map
+from qphead.backends.device.compile.signal import mean_signal
 from qphead.backends.device.compile.tiles import Tile
 from qphead.backends.device.submission import dispatcher_of
 from qphead.backends.gate_level import gate_level_head
@@ -100,7 +101,7 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
         two_qubit_gate=coupling[0] if coupling else None,
         two_qubit_gates_per_head=len(coupling),
         depth=first.circuits[0].depth(),
-        signal=float(experiments[0].signal.mean()),
+        signal=mean_signal(experiments[0].signal, experiments[0].masks),
         least_signal=min(float(each.signal.min()) for each in experiments),
         refusal=dispatcher.refusal,
         heads=len(angles),

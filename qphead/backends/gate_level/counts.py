@@ -1,6 +1,7 @@
 """Measured outcomes of many circuits, and the parities that they estimate."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +59,10 @@ class Frequencies:
         if readings is None:
             return 1.0 - 2 * (np.bitwise_count(self.outcomes[:, None] & masks) & 1)
         table = np.ones((len(self.outcomes), len(masks)))
-        for bit, reading in enumerate(readings):
-            table[:, masks >> bit & 1 == 1] *= reading[self.outcomes >> bit & 1, None]
+        for low in range(0, len(readings), 6):
+            # Six bits at a time are looked up, by their values and their part of the mask.
+            bits = [np.array([[1, zero], [1, one]]) for zero, one in readings[low : low + 6]]
+            table *= reduce(np.kron, bits[::-1])[self.outcomes >> low & 63][:, masks >> low & 63]
         return table
 
     def mean(self, table: np.ndarray, rows: slice = slice(None)) -> np.ndarray:

@@ -92,7 +92,9 @@ def jacobians(
     of_inputs, of_weights = _chain(gate_head, features, weights, gates, slopes[:, :, turns:])
     if turns:
         # A step dx moves the state by dx / ‖x‖, which is a turn by twice that angle.
-        of_inputs = 2 * _tangent(states, slopes[:, :, :turns]) / norms[:, None]
+        of_amplitudes = 2 * _tangent(states, slopes[:, :, :turns]) / norms[:, None]
+        places = getattr(gate_head.head.preparation, "places", None)
+        of_inputs = of_amplitudes[:, :, slice(features.shape[1]) if places is None else places]
     return of_inputs, of_weights
 
 
@@ -124,6 +126,9 @@ def _chain(
     _, pull_back = torch.func.vjp(
         lambda *arguments: gate_head.body_angles(*arguments)[:, gates], features, weights
     )[:2]
-    by_output = [pull_back(each) for each in torch.from_numpy(slopes).unbind(1)]
-    of_inputs, of_weights = zip(*by_output, strict=True)
-    return torch.stack(of_inputs, dim=1).numpy(), torch.stack(of_weights, dim=1).numpy()
+    # Each pass goes back from one output or, if there are fewer of those, from one gate.
+    by_gate = 0 < len(gates) < slopes.shape[1]
+    starts = np.tile(np.eye(len(gates)), (len(slopes), 1, 1)) if by_gate else slopes
+    passes = zip(*map(pull_back, torch.from_numpy(starts).unbind(1)), strict=True)
+    of_inputs, of_weights = (torch.stack(each, dim=1).numpy() for each in passes)
+    return (slopes @ of_inputs, slopes @ of_weights) if by_gate else (of_inputs, of_weights)

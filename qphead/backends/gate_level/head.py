@@ -15,19 +15,20 @@ from torch import Tensor
 
 from qphead.backends.gate_level.formulas import Formulas
 from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
-from qphead.backends.gate_level.settings import Setting, build_setting
+from qphead.backends.gate_level.settings import Setting, build_setting, measured_groups
 from qphead.circuits import AmplitudeEncoding, HeadCircuit
 from qphead.circuits.rewrite.translation import in_basis
 
 MAX_PREPARED_QUBITS = 14
-_ELEMENTARY = ("rz", "sx", "x", "cx", "cz")
+ELEMENTARY = ("rz", "sx", "x", "cx", "cz")
 
 
 class GateLevelHead:
     """The circuits of one head, and the map from its features and weights to their angles.
 
     A row of angles holds those of the amplitude preparation, if there is one, then the body's.
-    The ``index`` of a circuit's parameter is its column.
+    The ``index`` of a circuit's parameter is its column. ``noisy`` replaces the body by one that
+    has channels between its elementary gates, none of which is then left out.
 
     Attributes:
         settings: One circuit for each group of commuting terms.
@@ -35,23 +36,26 @@ class GateLevelHead:
             It is empty for an angle that no circuit uses.
     """
 
-    def __init__(self, head: HeadCircuit) -> None:
-        if head.loads_amplitudes and head.num_qubits > MAX_PREPARED_QUBITS:
+    def __init__(self, head: HeadCircuit, noisy: QuantumCircuit | None = None) -> None:
+        prepared = head.preparation.qubits if head.preparation else ()
+        if len(prepared) > MAX_PREPARED_QUBITS:
             raise ValueError(
-                f"Preparing {head.num_qubits} qubits of amplitudes takes over "
-                f"{2**head.num_qubits:,} gates; the limit is {MAX_PREPARED_QUBITS} qubits. "
+                f"Preparing {len(prepared)} qubits of amplitudes takes over "
+                f"{2 ** len(prepared):,} gates; the limit is {MAX_PREPARED_QUBITS} qubits. "
                 'Use more, narrower heads, encoding="angle", or backend="exact".'
             )
         self.head = head
-        body = in_basis(head.body, _ELEMENTARY)
+        body = in_basis(head.body, ELEMENTARY) if noisy is None else noisy
         places = [index for index, each in enumerate(body.data) if each.is_parameterized()]
         self._formulas = Formulas([body.data[k].params[0] for k in places], head)
 
-        start = head.num_features - 1 if head.loads_amplitudes else 0
+        start = 2 ** len(prepared) - 1
         angles = ParameterVector("a", start + len(places))
         circuit = QuantumCircuit(head.num_qubits)
-        if head.loads_amplitudes:
-            circuit = preparation_circuit(head.num_qubits, angles[:start])
+        if prepared:
+            circuit.compose(
+                preparation_circuit(len(prepared), angles[:start]), prepared, inplace=True
+            )
         own = dict(zip(places, angles[start:], strict=True))
         for index, each in enumerate(body.data):
             qubits = [body.find_bit(qubit).index for qubit in each.qubits]
@@ -60,7 +64,7 @@ class GateLevelHead:
             else:
                 circuit.append(each.operation, qubits)
         self._circuit = circuit
-        self.settings = self.build_settings(shorten=True)
+        self.settings = self.build_settings(shorten=noisy is None)
         used = {each for setting in self.settings for each in setting.circuit.parameters}
         self.body_kinds = [
             kinds if angle in used else set()
@@ -71,12 +75,12 @@ class GateLevelHead:
         """Return a circuit for each group of commuting terms; without ``shorten``, every gate."""
         return [
             build_setting(
-                self._circuit.compose(in_basis(group.rotation(), _ELEMENTARY)),
+                self._circuit.compose(in_basis(group.rotation(), ELEMENTARY)),
                 group,
-                len(self.head.observables),
+                self.head.observables,
                 shorten,
             )
-            for group in self.head.observables.groups
+            for group in measured_groups(self.head.observables)
         ]
 
     def body_angles(self, features: Tensor, weights: Tensor) -> Tensor:
@@ -89,6 +93,8 @@ class GateLevelHead:
 
         The shapes are ``(rows, 2ⁿ)`` and ``(rows, 1)``. A zero row is |0…0⟩ with norm 1.
         """
+        assert self.head.preparation is not None
+        features = self.head.preparation.padded(features)
         norms = np.hypot.reduce(np.abs(features.numpy()), axis=1, keepdims=True)
         states, scales = AmplitudeEncoding.amplitudes(features, torch.from_numpy(norms))
         return states.numpy(), scales.numpy()

@@ -9,7 +9,8 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Operation
 
-from qphead.circuits import MeasurementGroup
+from qphead.circuits import MeasurementGroup, Observables, Outcomes
+from qphead.circuits.probabilities import span
 from qphead.circuits.rewrite.qubits import LightCone, drop_idle_qubits, light_cones, set_bits
 
 MAX_MEASURED_QUBITS = 64
@@ -26,19 +27,52 @@ class Setting:
     Attributes:
         circuit: The gates, without measurements.
         measured: The qubit that each bit of an outcome is read from, lowest bit first.
-        masks: Shape ``(terms,)``. A term is the mean parity (±1) of the bits in its mask.
-        coefficients: Shape ``(terms, outputs)``: what each term adds to each output.
+        parities: The bits whose parity gives each term of ``group``, as masks.
+        signs: −1 for each of those that is inverted, and otherwise 1.
+        group: What is measured. For probabilities it is Z on each of their qubits.
+        observables: The outputs.
     """
 
     circuit: QuantumCircuit
     measured: tuple[int, ...]
-    masks: np.ndarray
-    coefficients: np.ndarray
+    parities: list[int]
+    signs: np.ndarray
+    group: MeasurementGroup
+    observables: Observables
+
+    @cached_property
+    def masks(self) -> np.ndarray:
+        """Shape ``(terms,)``. A term is the mean parity (±1) of the bits in its mask.
+
+        The terms of probabilities are all 2ᵐ products of Zs on their m qubits.
+        """
+        masks = span(self.parities) if self.observables.probabilities else self.parities
+        return np.array(masks, dtype=np.uint64)
+
+    @cached_property
+    def coefficients(self) -> np.ndarray:
+        """Shape ``(terms, outputs)``: what each term adds to each output."""
+        if outcomes := self.observables.probabilities:
+            inverted = np.array(span((self.signs < 0).tolist()))
+            return (1 - 2 * inverted[:, None]) * outcomes.coefficients()
+        terms = np.arange(len(self.signs))
+        coefficients = np.zeros((len(terms), len(self.observables)))
+        coefficients[terms, self.group.outputs] = self.signs * self.group.coefficients
+        return coefficients
 
     @cached_property
     def light_cones(self) -> list[LightCone]:
-        supports = term_qubits(self.masks, self.measured)
-        return list(light_cones(self.circuit, supports, MAX_JOINT_QUBITS))
+        # Probabilities have too many terms to simulate one by one.
+        most = self.circuit.num_qubits if self.observables.probabilities else MAX_JOINT_QUBITS
+        return list(light_cones(self.circuit, term_qubits(self.masks, self.measured), most))
+
+    def outputs_of(self, found: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+        """Map bit strings of ``measured``, as uint64, to the probability that each adds to."""
+        index = np.zeros(len(found), dtype=np.int64)
+        for bit, (mask, sign) in enumerate(zip(self.parities, self.signs, strict=True)):
+            parity = np.bitwise_count(found & mask).astype(np.int64) & 1
+            index |= (parity ^ (sign < 0)) << bit
+        return outcomes.outputs[index]
 
     def with_measurements(self) -> QuantumCircuit:
         """Return the measured circuit, without its idle qubits."""
@@ -53,8 +87,16 @@ def term_qubits(masks: np.ndarray, measured: Sequence[int]) -> list[list[int]]:
     return [[measured[bit] for bit in set_bits(mask)] for mask in masks.tolist()]
 
 
+def measured_groups(observables: Observables) -> list[MeasurementGroup]:
+    """Return the group that each setting measures."""
+    if outcomes := observables.probabilities:
+        masks = [1 << qubit for qubit in outcomes.qubits]
+        return [MeasurementGroup.of_z(masks, observables.num_qubits)]
+    return observables.groups
+
+
 def build_setting(
-    circuit: QuantumCircuit, group: MeasurementGroup, num_outputs: int, shorten: bool
+    circuit: QuantumCircuit, group: MeasurementGroup, observables: Observables, shorten: bool
 ) -> Setting:
     """Return the setting that measures ``group``.
 
@@ -76,9 +118,7 @@ def build_setting(
             f"observables need {len(measured)}. Use narrower heads, or more local observables."
         )
     packed = [sum((mask >> q & 1) << bit for bit, q in enumerate(measured)) for mask in masks]
-    coefficients = np.zeros((len(masks), num_outputs))
-    coefficients[np.arange(len(masks)), group.outputs] = np.multiply(signs, group.coefficients)
-    return Setting(short, measured, np.array(packed, dtype=np.uint64), coefficients)
+    return Setting(short, measured, packed, np.array(signs), group, observables)
 
 
 def _trim_start(gates: _Gates) -> Iterator[tuple[Operation, list[int]]]:

@@ -149,7 +149,7 @@ def inert_parameters(
 def _sizes(observables: Observables) -> Tensor:
     """Return the sum of the sizes of each observable's coefficients, or 1 where that is 0."""
     sizes = np.zeros(len(observables))
-    for group in observables.groups:
+    for group in () if observables.probabilities else observables.groups:
         np.add.at(sizes, list(group.outputs), np.abs(group.coefficients))
     return torch.from_numpy(np.where(sizes, sizes, 1))
 

@@ -36,6 +36,11 @@ def damping(
     return np.exp(np.log(np.maximum(1 - losses, np.finfo(float).tiny)) @ exposure)
 
 
+def mean_signal(signal: np.ndarray, masks: np.ndarray) -> float:
+    """Average ``(tiles, terms)``, leaving out the identity, which no noise shrinks."""
+    return float(signal[:, masks > 0].mean()) if masks.any() else 1.0
+
+
 def _exposure(
     circuit: QuantumCircuit, masks: np.ndarray
 ) -> tuple[list[tuple[str, tuple[int, ...]]], np.ndarray]:

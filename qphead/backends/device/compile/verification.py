@@ -1,5 +1,8 @@
 """Check the circuits that a device is about to run against the head's definition."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 import torch
 from qiskit import QuantumCircuit
@@ -11,7 +14,7 @@ from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.exact import Simulator
 from qphead.backends.gate_level import gate_level_head
 from qphead.backends.gate_level.settings import term_qubits
-from qphead.circuits import HeadCircuit, MeasurementGroup, Observables
+from qphead.circuits import HeadCircuit, MeasurementGroup, Observables, Outcomes
 from qphead.circuits.rewrite.qubits import LightCone, light_cones, set_bits
 
 # Terms that depend on more qubits are not checked.
@@ -40,34 +43,73 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
     features, weights = features[finite], weights[finite]
     angles = gate_head.angles(features, weights)
     values = torch.cat([head.input_values(features), weights], dim=1)
+    if outcomes := head.observables.probabilities:
+        _check_probabilities(head, outcomes, experiments[0], values, angles)
+        return
     for group, experiment in zip(head.observables.groups, experiments, strict=True):
         expected = _defined_terms(head, group, values)
         coefficients = experiment.coefficients[np.arange(len(group.outputs)), group.outputs]
-        for circuit in {id(each): each for each in experiment.data.circuits}.values():
-            supports = term_qubits(experiment.masks, measured_wires(circuit))
+        for circuit, supports in _compiled(experiment):
             for cone in _narrow_cones(circuit, supports):
                 found = exact_terms([cone], angles) * coefficients[cone.terms]
-                miss = np.abs(found - expected[:, cone.terms])
-                if (miss > _TOLERANCE * np.abs(group.coefficients)[cone.terms]).any():
-                    raise ValueError(
-                        "The circuit compiled for this device does not give the layer's values: "
-                        f"without noise, a term is off by {np.nanmax(miss):.3g}. Nothing was sent. "
-                        "This is a fault in qphead or Qiskit, so please report the circuit."
-                    )
+                sizes = np.abs(group.coefficients)[cone.terms]
+                _check_miss("a term", np.abs(found - expected[:, cone.terms]), sizes)
+
+
+def _check_probabilities(
+    head: HeadCircuit,
+    outcomes: Outcomes,
+    experiment: Experiment,
+    values: torch.Tensor,
+    angles: np.ndarray,
+) -> None:
+    for defined in _narrow_cones(head.circuit, [list(outcomes.qubits)]):
+        own = replace(outcomes, qubits=tuple(defined.supports[0]))
+        expected = _simulated(head, defined.circuit, own, values)
+        for circuit, supports in _compiled(experiment):
+            (cone,) = light_cones(circuit, supports, circuit.num_qubits)
+            if cone.circuit.num_qubits <= MAX_CHECKED_QUBITS:
+                found = exact_terms([cone], angles) @ experiment.coefficients
+                _check_miss("the distribution", np.abs(found - expected).sum(axis=1), 1.0)
+
+
+def _compiled(experiment: Experiment) -> Iterator[tuple[QuantumCircuit, list[list[int]]]]:
+    """Yield each distinct circuit of the tiles, with the wires of each term."""
+    for circuit in {id(each): each for each in experiment.data.circuits}.values():
+        yield circuit, term_qubits(experiment.masks, measured_wires(circuit))
+
+
+def _check_miss(subject: str, miss: np.ndarray, sizes: np.ndarray | float) -> None:
+    if (miss > _TOLERANCE * sizes).any():
+        raise ValueError(
+            "The circuit compiled for this device does not give the layer's values: "
+            f"without noise, {subject} is off by {np.nanmax(miss):.3g}. Nothing was sent. "
+            "This is a fault in qphead or Qiskit, so please report the circuit."
+        )
+
+
+def _simulated(
+    head: HeadCircuit,
+    circuit: QuantumCircuit,
+    observables: Outcomes | list[SparsePauliOp],
+    values: torch.Tensor,
+) -> np.ndarray:
+    """Map ``(rows, parameters)`` of ``head`` to the outputs of a part of its circuit."""
+    parameters = (*head.input_params, *head.weight_params)
+    simulator = Simulator(circuit, parameters, (), Observables(observables, circuit.num_qubits))
+    return simulator(values[None])[0].numpy()
 
 
 def _defined_terms(head: HeadCircuit, group: MeasurementGroup, values: torch.Tensor) -> np.ndarray:
     """Map ``(rows, parameters)`` to the group's weighted terms, NaN where they are too wide."""
     terms = np.full((len(values), len(group.masks)), np.nan)
-    parameters = (*head.input_params, *head.weight_params)
     circuit = head.circuit.compose(group.rotation())
     for cone in _narrow_cones(circuit, list(map(set_bits, group.masks))):
         width = cone.circuit.num_qubits
         parities = [
             SparsePauliOp.from_sparse_list([("Z" * len(on), on, 1)], width) for on in cone.supports
         ]
-        simulator = Simulator(cone.circuit, parameters, (), Observables(parities, width))
-        terms[:, cone.terms] = simulator(values[None])[0].numpy()
+        terms[:, cone.terms] = _simulated(head, cone.circuit, parities, values)
     return terms * group.coefficients
 
 

@@ -169,7 +169,7 @@ def _references(
     """
     rng = np.random.default_rng(0)
     affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> _widest_cone(setting)
-    count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES)
+    count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES if width else _REFERENCES)
     angles = rng.uniform(0, 2 * np.pi, (count, width))
     if gate_head.head.loads_amplitudes:
         features = torch.from_numpy(rng.normal(size=(count, gate_head.head.num_features)))

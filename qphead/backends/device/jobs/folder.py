@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from qphead.backends.atomic_write import write_atomically
+from qphead.backends.device.compile.signal import mean_signal
 from qphead.backends.device.compile.workload import Experiment, Pub
 from qphead.backends.device.jobs.records import FORMAT_VERSION, Manifest
 from qphead.backends.gate_level.counts import Counts
@@ -152,8 +153,8 @@ class JobFolder:
 
     def signal(self) -> float | None:
         """Return the signal that was expected for the work, as in ``Plan``, if it is on record."""
-        found = self.read_arrays("job-angles").get("0.signal")
-        return None if found is None else float(found.mean())
+        arrays = self.read_arrays("job-angles")
+        return mean_signal(arrays["0.signal"], arrays["0.masks"]) if "0.signal" in arrays else None
 
     def _circuits(self) -> list[QuantumCircuit]:
         with self.reading("job-circuits.qpy"):

@@ -93,11 +93,14 @@ def _decode(experiment: Experiment, counts: Sequence[Counts]) -> tuple[np.ndarra
         table, fit = corrected(tile, readings)
         values, variances = data.estimate(table @ weights, own)
         for each in perturbed:
-            variances += (data.mean(corrected(tile, each)[0] @ weights, own) - values) ** 2
+            variances += (data.mean(corrected(tile, each)[0], own) @ weights - values) ** 2
         terms = data.mean(table, own)
         spread = np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * _loss(fit.scales)
         variances += (terms * fit.shared_errors / fit.scales @ weights) ** 2
-        variances += terms**2 * (fit.own_variances / fit.scales**2 + spread**2) @ weights**2
+        variances += terms**2 * fit.own_variances / fit.scales**2 @ weights**2
+        # An output's terms may all be off the same way, as are those of a probability near 1.
+        moves = terms * spread
+        variances += np.maximum(moves**2 @ weights**2, (moves @ weights) ** 2)
         signal = min(signal, (fit.scales * _contrasts(masks, readings)).min())
         parts.append(np.stack([values, variances, *data.estimate(raw, own)]))
         fits.append(fit)

@@ -8,6 +8,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes
 from qiskit.quantum_info import Statevector
+from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 from torch.testing import assert_close
 
@@ -76,6 +77,18 @@ def test_feature_vectors_on_simulators_with_gradients_where_features_are_zero(se
     on_aer = with_gradients(as_function(layer.with_backend("aer")), x, layer.weight)
     assert_close(on_aer, found, atol=1e-6, rtol=0)
     assert_close(layer(x.float()), found[0].float())
+
+
+@pytest.mark.parametrize("backend", ["exact", "aer"])
+@pytest.mark.parametrize("seed", [0, 5])
+def test_density_matrices_load_the_same_amplitudes(seed, backend):
+    (layer, x, _), model = vector_case(seed), NoiseModel()
+    model.add_all_qubit_quantum_error(depolarizing_error(1e-8, 1), ["ry"])
+    found, expected = (
+        with_gradients(as_function(each), x[:1], layer.weight)
+        for each in (layer.with_backend(backend, noise_model=model), layer)
+    )
+    assert_close(found, expected, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("seed", [2, 3, None])

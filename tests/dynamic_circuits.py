@@ -15,7 +15,7 @@ def add_gate(circuit, rng):
     angle = [X[0], W[0], W[1], W[2], X[1] * W[0], 2 * X[1] + 0.3][rng.integers(6)]
     options = [
         *(gate(angle) for gate in (gates.RXGate, gates.RYGate, gates.RZGate, gates.PhaseGate)),
-        *(gate(angle) for gate in (gates.RZZGate, gates.CRYGate, gates.RXXGate)),
+        *(gate(angle) for gate in (gates.RZZGate, gates.CPhaseGate, gates.RXXGate)),
         *(gates.HGate(), gates.SXGate(), gates.CXGate(), gates.SwapGate(), gates.CCXGate()),
         gates.UGate(angle, W[1], 0.4),
         gates.UnitaryGate(random_unitary(4, seed=rng)),

@@ -16,6 +16,7 @@ from qphead.circuits.encodings import AmplitudeEncoding, Encoding, EncodingLike,
 from qphead.circuits.observables import Observables, ObservablesLike
 from qphead.circuits.rewrite.definitions import instructions
 from qphead.circuits.rewrite.feature_vector import leading_feature_vector
+from qphead.circuits.rewrite.noise import MAX_DENSITY_QUBITS
 from qphead.circuits.rewrite.unitary import unitary_part
 from qphead.circuits.source import Source, read_source
 
@@ -148,6 +149,12 @@ class HeadCircuit:
     def source(self) -> Source:
         """The gates as the user wrote them, and the head's qubits without its ancillas."""
         return self.given or Source(self.body, range(self.num_qubits))
+
+    @property
+    def has_many_ancillas(self) -> bool:
+        """Whether a density matrix of the user's qubits is much smaller than the body's state."""
+        width = len(self.source.qubits)
+        return self.num_qubits > 2 * width + 2 and width < MAX_DENSITY_QUBITS
 
     def check_pure(self, subject: str) -> None:
         """Refuse, in the name of ``subject``, a circuit that may end in a mixed state."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
 from qphead.backends.exact.compile.compiler import lowered_circuit, measurements, plan_of
-from qphead.backends.exact.density.runner import MAX_DENSITY_QUBITS, DensityRunner
+from qphead.backends.exact.density.runner import DensityRunner
 from qphead.backends.exact.light_cones import LightCones
 from qphead.backends.exact.memory import check_fits
 from qphead.backends.exact.simulator import Simulator
@@ -32,10 +32,8 @@ class ExactBackend(Backend):
     noise_model: object | None = field(default=None, hash=False, kw_only=True)
 
     def runner(self, head: HeadCircuit, num_heads: int, seed: int | None) -> Runner:
-        model, width = checked_noise_model(self.noise_model), len(head.source.qubits)
-        # With this many ancillas for resets and measurements, a density matrix is smaller.
-        smaller = head.num_qubits > 2 * width + 2 and width < MAX_DENSITY_QUBITS
-        if model is not None or head.source.has_channels or smaller:
+        model = checked_noise_model(self.noise_model)
+        if model is not None or head.source.has_channels or head.has_many_ancillas:
             sampler = None if self.shots is None else ShotNoise(self.shots, seed)
             return DensityRunner(head, num_heads, model, sampler)
         return _ExactRunner(head, num_heads, seed, self.shots)

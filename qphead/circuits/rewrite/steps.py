@@ -17,7 +17,8 @@ class Step(NamedTuple):
     """One operation, which is applied if its ``condition`` holds.
 
     Attributes:
-        kind: "gate", "reset", "measure", "delay", "kraus" for a channel, or "global_phase".
+        kind: "gate", "reset", "measure", "delay", "kraus" for a channel, "global_phase", or
+            "whole" for a composite instruction that was kept.
         previous: The measurement whose result a conditional measurement keeps if it is not made.
     """
 
@@ -82,6 +83,8 @@ def flattened(
                 steps.append(Step("measure", operation, qubits, given, previous))
             elif each.name in ("reset", "delay", "kraus"):
                 steps.append(Step(each.name, operation, qubits, given))
+            elif operation.definition is not None and not own:
+                steps.append(Step("whole", operation, qubits, given))
             elif operation.definition is not None:
                 add(operation.definition, qubits, own, given, depth + 1)
             else:

@@ -27,7 +27,8 @@ from qphead.circuits.rewrite.qubits import drop_idle_qubits
 _PULSES, _COUPLERS = {"sx", "u2"}, {"cx", "cz", "ecr"}
 _DEVICE_OPERATIONS = _PULSES | _COUPLERS | {"x", "rz", "id", "reset", "measure"}
 _ADVICE = (
-    "Use the model of a device: AerSimulator.from_backend(device), a name such as 'fake_fez', or "
+    'To keep the errors on your own gates, use with_backend("exact", noise_model=model). Or '
+    "use the model of a device: AerSimulator.from_backend(device), a name such as 'fake_fez', or "
     "errors on 'sx' and on one of 'cx', 'cz' and 'ecr'. Readout errors alone work too."
 )
 
@@ -89,7 +90,8 @@ def place_as_written(head: HeadCircuit, device: BackendV2) -> list[Placement] | 
         raise ValueError(
             f"The noise model has errors on {', '.join(map(repr, lost))}, which would be ignored: "
             "compiling replaces those gates of your circuit. Write it with 'rz', 'sx', 'x', 'cx' "
-            "and 'cz', and put the errors on these."
+            "and 'cz', and put the errors on these, or use "
+            'with_backend("exact", noise_model=model).'
         )
     return placements
 

@@ -57,7 +57,9 @@ class Matrices:
             # A long block would make the others long too, so those within a factor of 4 share.
             lengths: dict[int, list[int]] = defaultdict(list)
             for index in members:
-                lengths[(max(len(blocks[index].factors) - 1, 4).bit_length() + 1) // 2].append(index)
+                lengths[(max(len(blocks[index].factors) - 1, 4).bit_length() + 1) // 2].append(
+                    index
+                )
             for own in lengths.values():
                 group = _Group([blocks[index] for index in own], place)
                 self._groups.append((own, group))

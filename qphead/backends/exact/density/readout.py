@@ -80,7 +80,9 @@ class Readout:
             own = list(zip(masks, group.outputs, group.coefficients, strict=True))
             entries += [(int(places[mask]), output, value) for mask, output, value in own]
             terms = Sparse(own, (2**bits, len(observables)), place)
-            self._groups.append((place.tensor(places), Parities(range(2**bits), bits, place), terms))
+            self._groups.append(
+                (place.tensor(places), Parities(range(2**bits), bits, place), terms)
+            )
         self.exact = Sparse(entries, (size, len(observables)), place)
 
     def sampled(self, final: Tensor, sampler: Sampler) -> Tensor:
@@ -112,7 +114,10 @@ class Loader:
             bit = 1 << bits - 1 - qubits.index(wire)
             x, z = (x[:, None] | [0, bit, bit, 0]).ravel(), (z[:, None] | [0, 0, bit, bit]).ravel()
         self._partners = place.tensor((np.arange(2**bits)[:, None] ^ np.arange(2**bits)).ravel())
-        self._signs, self._order = Parities(range(2**bits), bits, place), place.tensor(x << bits | z)
+        self._signs, self._order = (
+            Parities(range(2**bits), bits, place),
+            place.tensor(x << bits | z),
+        )
         self._phases = place.tensor(np.array([1.0, 0, -1, 0])[np.bitwise_count(x & z) % 4])
 
     def __call__(self, amplitudes: Tensor) -> State:

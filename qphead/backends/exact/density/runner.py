@@ -13,7 +13,14 @@ from torch import Tensor
 
 from qphead.backends.base import Runner
 from qphead.backends.exact.compile.angles import INPUTS, WEIGHTS, Sources
-from qphead.backends.exact.density.evolution import KEPT_BYTES, Matrices, State, axes_after, evolve, recomputed
+from qphead.backends.exact.density.evolution import (
+    KEPT_BYTES,
+    Matrices,
+    State,
+    axes_after,
+    evolve,
+    recomputed,
+)
 from qphead.backends.exact.density.fusion import causal_cone, fused, set_sizes
 from qphead.backends.exact.density.readout import Loader, Measurement, Readout, nonnegative
 from qphead.backends.exact.density.transfers import RESET, Transfer, transfers_of
@@ -21,9 +28,8 @@ from qphead.backends.exact.sampling import Sampler
 from qphead.backends.exact.tensors.linear import Place
 from qphead.backends.torch_internals import is_intercepted
 from qphead.circuits import HeadCircuit
-from qphead.circuits.rewrite.noise import with_noise
+from qphead.circuits.rewrite.noise import check_density_size, with_noise
 
-MAX_DENSITY_QUBITS = 12
 # The components of the states that are evolved together, and of all evolved observables.
 _CHUNK_SIZE, _OBSERVABLES_SIZE = 2**20, 2**25
 # The axis of the outputs, among those of the wires.
@@ -60,13 +66,10 @@ class DensityRunner(Runner):
         self._early, self._late = map(fused, causal_cone(fresh + transfers, (), of_inputs=True))
         largest = set_sizes(self._early + self._late, self._loaded, measurement.axes)
         self._size = max(largest, 4 ** len(prepared))
-        if self._size > 4**MAX_DENSITY_QUBITS:
-            raise ValueError(
-                f"A density matrix may hold {MAX_DENSITY_QUBITS} qubits at a time, but this circuit "
-                f"needs {math.log(self._size, 4):.3g}. Use narrower heads or fewer observables, or "
-                'a model of a device, such as "noisy_fez".'
-            )
-        factors = [each for block in self._early + self._late for each in block.factors if each.angle]
+        check_density_size(math.log2(self._size) / 2)
+        factors = [
+            each for block in self._early + self._late for each in block.factors if each.angle
+        ]
         self._matrices_size = sum(each.terms[0].size for each in factors)
         # Gradients that are 0 must exist too.
         kinds = {each.per_sample for each in factors} | ({True} if prepared else set())
@@ -91,7 +94,11 @@ class DensityRunner(Runner):
         results = self._in_chunks(run, inputs, len(self._early + self._late))
         if observables is None:
             final = results.flatten(0, 1)
-            results = constants.readout.sampled(final, sampler) if sampler else constants.readout.exact(final)
+            results = (
+                constants.readout.sampled(final, sampler)
+                if sampler
+                else constants.readout.exact(final)
+            )
             results = results.view(heads, batch, count)
         if not self._uses_both:
             results = results + (features[..., :0].sum() + weights[..., :0].sum())

@@ -70,7 +70,9 @@ def transfers_of(circuit: NoisyCircuit, sources: Sources) -> Iterator[Transfer]:
                 yield Transfer((-1 - index, -1 - step.previous), np.array([copy]))
             elif step.condition:
                 yield Transfer((-1 - index,), _WRITE[0][None])
-            own = [Transfer((-1 - index, *step.qubits), _measure(circuit.detectors[step.qubits[0]]))]
+            own = [
+                Transfer((-1 - index, *step.qubits), _measure(circuit.detectors[step.qubits[0]]))
+            ]
         yield from (_conditioned(each, step) if step.condition else each for each in own)
 
 

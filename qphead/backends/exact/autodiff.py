@@ -38,6 +38,8 @@ class Passes(Protocol):
 # A custom operator takes no Python object, so it finds its simulator by a number.
 _BY_HANDLE: WeakValueDictionary[int, Passes] = WeakValueDictionary()
 _UNCHANGED = nullcontext()
+with torch.inference_mode(False):
+    _NOTHING_KEPT = torch.empty(0, device="cpu")
 
 
 def register(passes: Passes) -> Tensor:
@@ -73,9 +75,8 @@ def call(passes: Passes, inputs: Tensor, weights: Tensor, heads: int, sample: bo
         )
     if torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad):
         return _Simulate.apply(inputs, weights, heads, sample, passes)
-    return passes.forward(inputs, weights, heads, sample, False, torch_internals.is_intercepted())[
-        0
-    ]
+    traced = torch_internals.is_intercepted()
+    return passes.forward(inputs, weights, heads, sample, False, traced)[0]
 
 
 def _plain(passes: Passes, inputs: Tensor, weights: Tensor, heads: int) -> Tensor:
@@ -93,28 +94,25 @@ class _Simulate(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weights: Tensor, heads: int, sample: bool, passes: Passes
     ) -> Tensor:
+        traced = torch_internals.is_intercepted()
+        result, kept = passes.forward(inputs, weights, heads, sample, True, traced)
         # The final states hang on a saved tensor, so checkpointing frees them with the others.
-        holder, traced = torch.empty(0), torch_internals.is_intercepted()
-        result, vars(holder)["kept"] = passes.forward(inputs, weights, heads, sample, True, traced)
+        holder = _NOTHING_KEPT
+        if kept is not None:
+            vars(holder := torch.empty(0))["kept"] = kept
         ctx.save_for_backward(inputs, weights, holder)
         ctx.heads, ctx.passes = heads, passes
-
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weights, holder = ctx.saved_tensors
         kept, traced = vars(holder).pop("kept", None), torch_internals.is_intercepted()
+        transformed = traced and torch_internals.is_transformed()
         with _full_precision(inputs):
-            if (
-                torch.is_grad_enabled()
-                or torch_internals.is_transformed()
-                or torch_internals.is_batched(gradient)
-            ):
-                _, pull_back, *_ = torch.func.vjp(
-                    partial(_plain, ctx.passes, heads=ctx.heads), inputs, weights
-                )
-                found = pull_back(gradient)
+            if transformed or torch.is_grad_enabled() or torch_internals.is_batched(gradient):
+                plain = partial(_plain, ctx.passes, heads=ctx.heads)
+                found = torch.func.vjp(plain, inputs, weights)[1](gradient)
             else:
                 found = ctx.passes.backward(inputs, weights, ctx.heads, gradient, kept, traced)
         return *found, None, None, None

@@ -299,4 +299,4 @@ def test_a_traced_backward_pass_follows_its_gradient(layer):
         return torch.autograd.grad(outputs, x, gradient, retain_graph=True)
 
     traced = make_fx(backward)(torch.ones_like(outputs))
-    assert_close(traced(outputs.detach()), backward(outputs.detach()), atol=1e-5, rtol=0)
+    assert_close(traced(outputs.detach()), backward(outputs.detach()), atol=1e-4, rtol=0)

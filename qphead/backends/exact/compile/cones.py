@@ -39,7 +39,7 @@ class ConeFinder:
         """Return the cone of an observable with X or Y on the qubits ``x``, and Z or Y on ``z``."""
         operations, qubits = self._reaching(set(x), set(z))
         place = {qubit: index for index, qubit in enumerate(qubits)}
-        sources, own, shape = _Renumbered(self._circuit.sources), [], []
+        sources, own, shape = _Renumbered(self._circuit.sources), [], list[tuple]()
         for each in operations:
             own.append(each := replace(each, qubits=tuple(place[q] for q in each.qubits)))
             if isinstance(each, Fixed):

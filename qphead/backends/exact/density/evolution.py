@@ -3,24 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from qphead.backends.exact.compile.angles import Angle, Sources
 from qphead.backends.exact.density.fusion import Block
 from qphead.backends.exact.density.transfers import size_of
 from qphead.backends.exact.tensors.angles import Angles, Values
 from qphead.backends.exact.tensors.linear import Place
-from qphead.backends.torch_internals import is_transformed
+from qphead.backends.torch_internals import has_tangent, is_transformed
 
 # If backpropagation would keep more than this, states are computed again.
 KEPT_BYTES = 2**28
-
-T = TypeVar("T")
 
 
 class State(NamedTuple):
@@ -51,7 +49,7 @@ class Matrices:
             if block.factors[0].angle is None:
                 self._constant[index] = place.tensor(terms.ravel()[_entries(block)][None])
             else:
-                shapes[terms.shape[1], block.per_sample].append(index)
+                shapes[terms.shape[1], True in block.kinds].append(index)
         self._groups, angles = [], []
         for members in shapes.values():
             # A long block would make the others long too, so those within a factor of 4 share.
@@ -121,23 +119,24 @@ def evolve(
     state: State, blocks: Sequence[Block], matrices: Sequence[Tensor], size: int, back: bool = False
 ) -> State:
     """Apply the blocks to states of at most ``size`` components, or ``back`` to observables."""
-    steps = list(zip(blocks, matrices, strict=True))[:: -1 if back else 1]
+    order = slice(None, None, -1 if back else 1)
+    blocks, matrices, values = blocks[order], matrices[order], state.values
+    axes = [state.axes]
+    for block in blocks:
+        axes.append(axes_after(axes[-1], block.wires, block.before if back else block.after))
 
-    def run(values: Tensor, axes: dict[int, int], steps: list[tuple[Block, Tensor]]) -> State:
-        state = State(values, axes)
-        for block, matrix in steps:
-            values = torch.bmm(matrix.mT if back else matrix, state.led_by(block.wires))
-            sizes = block.before if back else block.after
-            state = State(values, axes_after(state.axes, block.wires, sizes))
-        return state
+    def run(start: int, values: Tensor, *matrices: Tensor) -> Tensor:
+        for step, matrix in enumerate(matrices, start):
+            columns = State(values, axes[step]).led_by(blocks[step].wires)
+            values = torch.bmm(matrix.mT if back else matrix, columns)
+        return values
 
-    kept = len(steps) * size * len(state.values) * state.values.dtype.itemsize
-    if kept <= KEPT_BYTES:
-        return run(*state, steps)
-    length = math.isqrt(len(steps))
-    for start in range(0, len(steps), length):
-        state = recomputed(run, *state, steps[start : start + length])
-    return state
+    if len(blocks) * size * len(values) * values.dtype.itemsize <= KEPT_BYTES:
+        return State(run(0, values, *matrices), axes[-1])
+    length = math.isqrt(len(blocks))
+    for start in range(0, len(blocks), length):
+        values = recomputed(partial(run, start), values, *matrices[start : start + length])
+    return State(values, axes[-1])
 
 
 def axes_after(axes: dict[int, int], wires: Sequence[int], sizes: Sequence[int]) -> dict[int, int]:
@@ -146,8 +145,34 @@ def axes_after(axes: dict[int, int], wires: Sequence[int], sizes: Sequence[int])
     return {wire: size for wire, size in (own | axes | own).items() if size > 1}
 
 
-def recomputed(function: Callable[..., T], *arguments: object) -> T:
-    """Call ``function`` and keep only its arguments for the backward pass, where PyTorch can."""
-    if is_transformed() or not torch.is_grad_enabled():
+def recomputed(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+    """Call ``function``, and keep only its arguments for the backward pass, where PyTorch can."""
+    if is_transformed() or any(map(has_tangent, arguments)):
         return function(*arguments)
-    return checkpoint(function, *arguments, use_reentrant=False)
+    return _Recomputed.apply(function, *arguments)
+
+
+class _Recomputed(torch.autograd.Function):
+    """A checkpoint that builds no graph. PyTorch's own does, whose nodes fragment the heap."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*arguments)
+        return function(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        higher = torch.is_grad_enabled()
+        with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
+            # Views, so that an argument which was computed from another counts only as itself.
+            arguments = [each.view_as(each) for each in ctx.saved_tensors]
+            result = ctx.function(*arguments)
+            wanted = [each for each in arguments if each.requires_grad]
+            found: Sequence[Tensor | None] = [None] * len(wanted)
+            if result.requires_grad:
+                found = torch.autograd.grad(
+                    result, wanted, gradient, create_graph=higher, allow_unused=True
+                )
+        slopes = iter(found)
+        return None, *(next(slopes) if each.requires_grad else None for each in arguments)

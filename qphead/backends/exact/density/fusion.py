@@ -9,6 +9,8 @@ from qphead.backends.exact.density.transfers import Transfer, size_of
 
 # The components of a block's wires: those of two qubits.
 _BLOCK_SIZE = 16
+# Up to this many wires, a pass over a state costs less than a product of matrices for each sample.
+_FEW_WIRES = 6
 
 
 @dataclass(eq=False)
@@ -18,18 +20,16 @@ class Block:
     Attributes:
         factors: In time order. After `fused`, each is on all ``wires``, and has an angle unless it
             is the only one.
+        kinds: For its factors with an angle, whether that differs from sample to sample.
         before: The components that each wire has in the state before the block; 1 for a new wire.
         after: Those that it keeps; 1 for a wire that is then traced out.
     """
 
     wires: tuple[int, ...]
     factors: list[Transfer]
+    kinds: set[bool] = field(default_factory=set)
     before: list[int] = field(default_factory=list)
     after: list[int] = field(default_factory=list)
-
-    @property
-    def per_sample(self) -> bool:
-        return any(each.per_sample for each in self.factors)
 
 
 def causal_cone(
@@ -55,23 +55,36 @@ def fused(transfers: list[Transfer]) -> list[Block]:
     """Return blocks with the same product."""
     order: dict[Block, int] = {}
     last: dict[int, Block] = {}
+    apart = len({wire for each in transfers for wire in each.wires}) <= _FEW_WIRES
+
+    def may_join(*kinds: set[bool]) -> bool:
+        return not apart or len(set().union(*kinds)) < 2
+
     for position, each in enumerate(transfers):
+        own = {each.per_sample} if each.angle else set()
         earlier = sorted({last[wire] for wire in each.wires if wire in last}, key=order.__getitem__)
-        if earlier and set(each.wires) <= set(earlier[-1].wires):
+        if (
+            earlier
+            and set(each.wires) <= set(earlier[-1].wires)
+            and may_join(earlier[-1].kinds, own)
+        ):
             block = earlier[-1]
         else:
             block = Block(each.wires, [])
             for other in earlier:
                 wires = tuple(dict.fromkeys(block.wires + other.wires))
                 fits = size_of(*wires) <= max(_BLOCK_SIZE, size_of(*each.wires))
-                if fits and all(last[wire] is other for wire in other.wires):
+                is_last = all(last[wire] is other for wire in other.wires)
+                if fits and is_last and may_join(other.kinds, block.kinds, own):
                     block.wires, block.factors = wires, block.factors + other.factors
+                    block.kinds |= other.kinds
                     del order[other]
             order[block] = position
             last.update(dict.fromkeys(block.wires, block))
         block.factors.append(each)
+        block.kinds |= own
         last.update(dict.fromkeys(each.wires, block))
-    return [Block(block.wires, _folded(block)) for block in order]
+    return [Block(block.wires, _folded(block), block.kinds) for block in order]
 
 
 def set_sizes(blocks: list[Block], loaded: Collection[int], kept: Mapping[int, int]) -> int:

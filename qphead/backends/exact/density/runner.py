@@ -1,11 +1,12 @@
 """Run a head as a density matrix, in PyTorch operations that backpropagation follows.
 
-The blocks up to the last that takes an input are applied to each sample's state. If there are fewer
-outputs than samples, the other blocks are applied backwards to the observables, once for the batch.
+The blocks up to the last that takes an input are applied to each sample's state. If there are far more
+samples than outputs, the other blocks are applied backwards to the observables, once for the batch.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -84,15 +85,12 @@ class DensityRunner(Runner):
         head, sampler = self.head, self._sampler if sample else None
         inputs = (head.preparation.padded if head.preparation else head.input_values)(features)
         (heads, batch, _), count = inputs.shape, len(head.observables)
-        observables = None
-        if not sampler and count < batch and count * heads * self._size <= _OBSERVABLES_SIZE:
-            observables = self._observables(constants, weights)
-
-        def run(part: Tensor) -> Tensor:
-            return self._results(constants, part, weights, observables)
-
-        results = self._in_chunks(run, inputs, len(self._early + self._late))
-        if observables is None:
+        shared = [weights]
+        backwards = 2 * count <= batch and count * heads * self._size <= _OBSERVABLES_SIZE
+        if backwards and not sampler:
+            shared.append(self._observables(constants, weights))
+        results = self._in_chunks(partial(self._results, constants), inputs, *shared)
+        if sampler or not backwards:
             final = results.flatten(0, 1)
             results = (
                 constants.readout.sampled(final, sampler)
@@ -105,7 +103,11 @@ class DensityRunner(Runner):
         return nonnegative(results) if head.observables.probabilities else results
 
     def _results(
-        self, constants: _Constants, inputs: Tensor, weights: Tensor, observables: Tensor | None
+        self,
+        constants: _Constants,
+        inputs: Tensor,
+        weights: Tensor,
+        observables: Tensor | None = None,
     ) -> Tensor:
         """Return the values of ``observables``, or without them the measured components."""
         heads, batch, _ = inputs.shape
@@ -130,7 +132,7 @@ class DensityRunner(Runner):
         for block in self._early:
             axes = axes_after(axes, block.wires, block.after)
 
-        def run(chosen: Tensor) -> Tensor:
+        def run(chosen: Tensor, *matrices: Tensor) -> Tensor:
             final = constants.readout.exact(chosen, transposed=True)
             rows = chosen.shape[1]
             state = State(final.mT, self._measurement.axes | {_OUTPUTS: rows})
@@ -138,16 +140,18 @@ class DensityRunner(Runner):
             return state.led_by(list(axes)).mT
 
         every = torch.eye(count, dtype=weights.dtype, device=weights.device).expand(heads, -1, -1)
-        return self._in_chunks(run, every, len(self._late))
+        return self._in_chunks(run, every, *matrices)
 
-    def _in_chunks(self, function: Callable[[Tensor], Tensor], rows: Tensor, depth: int) -> Tensor:
+    def _in_chunks(self, function: Callable[..., Tensor], rows: Tensor, *shared: Tensor) -> Tensor:
         """Apply ``function`` to parts of ``(heads, rows, …)`` that fit the cache."""
         size = len(rows) * max(self._size, self._matrices_size // 4)
         parts = rows.split(max(1, _CHUNK_SIZE // size), dim=1)
         if len(parts) == 1:
-            return function(rows)
-        large = size * rows.shape[1] * (depth + 2) * rows.dtype.itemsize > KEPT_BYTES
-        return torch.cat([recomputed(function, p) if large else function(p) for p in parts], dim=1)
+            return function(rows, *shared)
+        states = rows.shape[1] * (len(self._early) + len(self._late) + 2)
+        if states * size * rows.dtype.itemsize > KEPT_BYTES:
+            function = partial(recomputed, function)
+        return torch.cat([function(part, *shared) for part in parts], dim=1)
 
     def _constants(self, place: Place) -> _Constants:
         if place in self._built:

@@ -98,7 +98,7 @@ def run(program: Any, tasks: Any, arrays: Any, sizes: Any, share: Any) -> None:
     Args:
         program: The arrays of a ``Program``.
         tasks: Shape ``(tasks, 2)``.
-        arrays: The flat inputs and weights, the outputs or their gradient, the gradients of the
+        arrays: The inputs and weights, the outputs or their gradient, the gradients of the
             inputs and of the weights, and workspaces for states, a dual and everything else.
         sizes: The batch, the heads, the first and the past-the-last tile, and the distance between
             the tiles' states, which is 0 if they are not kept.

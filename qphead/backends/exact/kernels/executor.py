@@ -1,6 +1,7 @@
 """Run a plan on the kernels: choose the layout and the threads, and provide the memory."""
 
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -25,7 +26,9 @@ def compiled(dtype: np.dtype) -> Any:
     """Return the kernels for this precision, from the cache on disk if they are there."""
     kinds = program.LAYOUT, program.NODE, program.term_type(dtype), program.STAGE, program.PASS
     arrays = (*(np.zeros(1, kind) for kind in kinds), np.zeros(1, np.int64))
-    example = arrays, np.zeros((1, 2), np.int64), (np.zeros(1, dtype),) * 8, (0,) * 5, _ALONE
+    rows, flat = np.zeros((1, 1), dtype), np.zeros(1, dtype)
+    memory = rows, flat, rows, rows, flat, flat, flat, flat
+    example = arrays, np.zeros((1, 2), np.int64), memory, (0,) * 5, _ALONE
     return entry_point(driver.run, example, dtype.name)
 
 
@@ -35,6 +38,7 @@ class KernelExecutor:
     def __init__(self, plan: SimulationPlan) -> None:
         self._plan = plan
         self._routines: dict[tuple[np.dtype, bool], _Routine] = {}
+        self._last: tuple[tuple, _Call] | None = None
 
     @staticmethod
     def can_run(plan: SimulationPlan) -> bool:
@@ -46,36 +50,40 @@ class KernelExecutor:
         self, inputs: Tensor, weights: Tensor, heads: int, keep: bool
     ) -> tuple[Tensor, np.ndarray | None]:
         """Return the outputs and, with ``keep``, the final states if they are worth keeping."""
-        batch, given = len(inputs), _flat(inputs)
-        routine = self._routine(given.dtype, batch * heads)
-        size = routine.tiles(batch * heads) * routine.state_size
-        keep = keep and routine.worth_keeping and size * given.itemsize <= tuning.KEPT_BYTES
-        kept = workspace(size, given.dtype) if keep else None
-        outputs = np.zeros(batch * heads * routine.num_outputs, given.dtype)
-        routine.run(routine.forward, given, _flat(weights), outputs, None, kept, batch, heads)
+        given = _array(inputs)
+        call = self._call(given, heads)
+        kept = workspace(call.kept_size, call.dtype) if keep and call.kept_size else None
+        outputs, shared = np.zeros(call.output_shape, call.dtype), _array(weights)
+        call.run(call.routine.forward, given, shared, outputs, None, kept)
         if self._plan.gives_states:
             outputs = outputs.view(np.result_type(outputs, np.complex64))
-        return torch.from_numpy(outputs.reshape(batch, heads * self._plan.num_outputs)), kept
+        return torch.from_numpy(outputs), kept
 
     def backward(
         self, inputs: Tensor, weights: Tensor, heads: int, gradient: Tensor, kept: np.ndarray | None
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients of the inputs and of the weights. This uses up ``kept``."""
-        batch, given = len(inputs), _flat(inputs)
-        routine = self._routine(given.dtype, batch * heads)
-        of_inputs = (np.empty if self._plan.loads_amplitudes else np.zeros)(len(given), given.dtype)
-        tasks = routine.recomputing_backward if kept is None else routine.backward
-        of_outputs = _flat(gradient).view(given.dtype)
-        found = routine.run(tasks, given, _flat(weights), of_outputs, of_inputs, kept, batch, heads)
-        return torch.from_numpy(of_inputs.reshape(inputs.shape)), torch.from_numpy(found)
+        given, of_outputs = _array(inputs), _array(gradient)
+        call = self._call(given, heads)
+        if self._plan.gives_states:
+            of_outputs = of_outputs.view(call.dtype)
+        of_inputs = (np.empty if self._plan.loads_amplitudes else np.zeros)(given.shape, call.dtype)
+        tasks = call.routine.recomputing_backward if kept is None else call.routine.backward
+        of_weights = call.run(tasks, given, _array(weights), of_outputs, of_inputs, kept)
+        return torch.from_numpy(of_inputs), torch.from_numpy(of_weights)
 
-    def _routine(self, dtype: np.dtype, rows: int) -> "_Routine":
-        width, lanes = self._plan.num_qubits, vector_bytes() // dtype.itemsize
-        few = 2 * rows <= lanes and width >= tuning.MIN_SPLIT_QUBITS
-        key = dtype, few or width > tuning.MAX_BATCHED_QUBITS
-        if key not in self._routines:
-            self._routines[key] = _Routine(self._plan, dtype, lanes, key[1])
-        return self._routines[key]
+    def _call(self, inputs: np.ndarray, heads: int) -> "_Call":
+        """Return the sizes of a call. The last are remembered, as most calls repeat them."""
+        key, last = (inputs.dtype, len(inputs), heads), self._last
+        if last is None or last[0] != key:
+            dtype, width = inputs.dtype, self._plan.num_qubits
+            lanes = vector_bytes() // dtype.itemsize
+            few = 2 * len(inputs) * heads <= lanes and width >= tuning.MIN_SPLIT_QUBITS
+            split = few or width > tuning.MAX_BATCHED_QUBITS
+            if (dtype, split) not in self._routines:
+                self._routines[dtype, split] = _Routine(self._plan, dtype, lanes, split)
+            last = self._last = key, _Call(self._routines[dtype, split], *key)
+        return last[1]
 
 
 class _Routine:
@@ -83,14 +91,12 @@ class _Routine:
 
     def __init__(self, plan: SimulationPlan, dtype: np.dtype, lanes: int, split: bool) -> None:
         assembly = Assembly(plan, dtype, lanes, split)
-        self._kernel, self._program = compiled(dtype), tuple(assembly.program)
-        self._rows, self._work_size = 1 if split else lanes, assembly.work_size
-        self.state_size = assembly.state_size
-        self._dual_size = self.state_size + program.DUAL_SKEW * lanes
+        self.kernel, self.program = compiled(dtype), tuple(assembly.program)
+        self.samples_in_a_tile, self.passes = 1 if split else lanes, assembly.passes
+        self.work_size, self.state_size = assembly.work_size, assembly.state_size
+        self.dual_size = self.state_size + program.DUAL_SKEW * lanes
+        self.elements = self.state_size // (2 * lanes)
         self.num_outputs = int(assembly.program.layout["num_outputs"][0])
-        self.worth_keeping = assembly.passes >= tuning.PASSES_WORTH_KEEPING
-        self._work = (assembly.passes + 2) * self.state_size / (2 * lanes)
-        self._shareable = self.state_size * dtype.itemsize >= tuning.SHARED_STATE_BYTES
         stages = range(len(assembly.program.stages))
         start = [(driver.BIND, 0), (driver.START, 0)]
         back = [(driver.SEED, 0), *((driver.UNDO, k) for k in stages[::-1]), (driver.UNBIND, 0)]
@@ -102,8 +108,20 @@ class _Routine:
             [*start, *((driver.EVOLVE, k) for k in stages), *back], np.int64
         )
 
-    def tiles(self, rows: int) -> int:
-        return -(-rows // self._rows)
+
+class _Call:
+    """A routine for a given batch and number of heads."""
+
+    def __init__(self, routine: _Routine, dtype: np.dtype, batch: int, heads: int) -> None:
+        self.routine, self.dtype, self._batch, self._heads = routine, dtype, batch, heads
+        self.output_shape = batch, heads * routine.num_outputs
+        self._tiles = -(-batch * heads // routine.samples_in_a_tile)
+        size = self._tiles * routine.state_size
+        costly = routine.passes >= tuning.PASSES_WORTH_KEEPING
+        self.kept_size = size if costly and size * dtype.itemsize <= tuning.KEPT_BYTES else 0
+        work = self._tiles * routine.elements * (routine.passes + 2) / tuning.WORK_FOR_A_THREAD
+        # The threads that the forward pass can use, and the backward pass at three times the work.
+        self._useful_threads = int(work), int(3 * work)
 
     def run(
         self,
@@ -113,54 +131,56 @@ class _Routine:
         results: np.ndarray,
         of_inputs: np.ndarray | None,
         kept: np.ndarray | None,
-        batch: int,
-        heads: int,
     ) -> np.ndarray:
         """Do ``tasks`` for all samples, and return the gradient of the weights.
 
         Each thread has a fixed part of the work and sums of its own, so results repeat exactly.
         """
-        tiles, dtype, back = self.tiles(batch * heads), inputs.dtype, of_inputs is not None
-        threads = int(tiles * self._work * (1 + 2 * back) // tuning.WORK_FOR_A_THREAD)
-        threads = min(threads, torch.get_num_threads()) if threads > 1 else 1
-        together = self._shareable and threads > 1 and tiles < 4 * threads and tiles % threads
-        threads = threads if together else max(min(threads, tiles), 1)
-        distance, arrays, sums = 0 if kept is None else self.state_size, list[tuple](), []
-        for thread in range(threads):
-            if not (together and thread):
-                states = workspace(self.state_size, dtype) if kept is None else kept
-                dual = workspace(self._dual_size, dtype) if back else states
-            sums.append(np.zeros(len(weights) * back, dtype))
-            given = inputs, weights, results, results if of_inputs is None else of_inputs
-            arrays.append((*given, sums[-1], states, dual, workspace(self._work_size, dtype)))
-        if threads == 1:
-            self._kernel(
-                self._program, tasks, arrays[0], (batch, heads, 0, tiles, distance), _ALONE
-            )
-            return sums[0]
+        routine, dtype, tiles, back = self.routine, self.dtype, self._tiles, of_inputs is not None
+        given = inputs, weights, results, results if of_inputs is None else of_inputs
+        distance = 0 if kept is None else routine.state_size
+
+        def state_memory() -> tuple[np.ndarray, np.ndarray]:
+            states = workspace(routine.state_size, dtype) if kept is None else kept
+            return states, workspace(routine.dual_size, dtype) if back else states
+
+        threads = self._useful_threads[back]
+        if threads < 2 or (threads := min(threads, torch.get_num_threads())) < 2:
+            total = np.zeros(len(weights), dtype) if back else weights
+            arrays = (*given, total, *state_memory(), workspace(routine.work_size, dtype))
+            sizes = self._batch, self._heads, 0, tiles, distance
+            routine.kernel(routine.program, tasks, arrays, sizes, _ALONE)
+            return total
+
+        large = routine.state_size * dtype.itemsize >= tuning.SHARED_STATE_BYTES
+        together = state_memory() if large and tiles < 4 * threads and tiles % threads else None
+        sums = np.zeros((threads if together else min(threads, tiles), len(weights)), dtype)
+        memory = [
+            (*given, own, *(together or state_memory()), workspace(routine.work_size, dtype))
+            for own in sums
+        ]
         if together:
             for tile in range(tiles):
-                self._run_together(tasks, arrays, (batch, heads, tile, tile + 1, distance))
+                self._together(tasks, memory, (self._batch, self._heads, tile, tile + 1, distance))
         else:
-            ends = [tiles * thread // threads for thread in range(threads + 1)]
-            calls = [
-                (self._program, tasks, own, (batch, heads, ends[k], ends[k + 1], distance), _ALONE)
-                for k, own in enumerate(arrays)
-            ]
-            run_all(self._kernel, calls)
-        return sum(sums[1:], sums[0])
+            ends = [tiles * thread // len(sums) for thread in range(len(sums) + 1)]
+            parts = [(self._batch, self._heads, *each, distance) for each in pairwise(ends)]
+            calls = zip(memory, parts, strict=True)
+            run_all(routine.kernel, [(routine.program, tasks, *each, _ALONE) for each in calls])
+        return sums.sum(axis=0)
 
-    def _run_together(self, tasks: np.ndarray, arrays: list[tuple], sizes: tuple) -> None:
+    def _together(self, tasks: np.ndarray, memory: list[tuple], sizes: tuple) -> None:
         """Take one state through the tasks, with the threads sharing its blocks."""
         for task in tasks[:, None]:
             calls = [
-                (self._program, task, a, sizes, (k, len(arrays))) for k, a in enumerate(arrays)
+                (self.routine.program, task, arrays, sizes, (thread, len(memory)))
+                for thread, arrays in enumerate(memory)
             ]
             # These two add into the same results, so the threads take turns.
             in_turn = task[0, 0] in (driver.READ, driver.UNBIND)
             for group in [[call] for call in calls] if in_turn else [calls]:
-                run_all(self._kernel, group)
+                run_all(self.routine.kernel, group)
 
 
-def _flat(values: Tensor) -> np.ndarray:
-    return values.numpy(force=True).ravel()
+def _array(values: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(values.numpy(force=True))

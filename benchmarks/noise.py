@@ -96,13 +96,14 @@ def measure(build: Callable[[Case], Model], case: Case) -> tuple[float, float, n
         for shape in ((case.batch, case.qubits), (LAYERS, case.qubits, 3))
     )
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < 1:
+    # The first step is a warm-up, unless it takes so long that warming up does not matter.
+    while sum(times[1:]) < 1 and sum(times) < 4:
         start = time.perf_counter()
         outputs = model(x, w)
         gradients = torch.autograd.grad(outputs.square().sum(), [x, w])
         times.append(time.perf_counter() - start)
     values = torch.cat([each.flatten() for each in (outputs.detach(), *gradients)])
-    return 1e3 * statistics.median(times[1:]), peak_bytes() / 2**20, values.numpy()
+    return 1e3 * statistics.median(times[1:] or times), peak_bytes() / 2**20, values.numpy()
 
 
 def main() -> None:

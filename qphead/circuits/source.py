@@ -55,5 +55,6 @@ def read_source(
     has_channels = any(step.kind == "kraus" for step in steps)
     # copy() would copy every definition too, before the limits on those are checked.
     own = circuit.copy_empty_like()
-    own.data = circuit.data
+    for each in circuit.data:
+        own.append(each)
     return Source(own, qubits, first_nonunitary(steps, prepared), has_channels), body, measured

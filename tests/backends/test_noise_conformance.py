@@ -79,7 +79,7 @@ def test_random_circuits_and_channels(seed):
     qubits = rng.permutation(width)[:2].tolist()
     observables = paulis if seed % 3 else Probabilities(qubits)
     plain = QuantumLayer.from_circuit(circuit, X, W, observables, heads, seed=seed).double()
-    layer, x = plain.with_backend("exact", noise_model=model), random_inputs(rng, 5, 2 * heads)
+    layer, x = plain.with_backend("exact", noise_model=model), random_inputs(rng, 8, 2 * heads)
     state = aer_state(bound(circuit, layer, x.detach()[0, -2:], heads - 1), model)
     expected = [state.expectation_value(each).real for each in paulis]
     expected = expected if seed % 3 else state.probabilities(qubits).tolist()
@@ -103,7 +103,7 @@ def test_conditions_with_channels(seed):
     circuit = dynamic_circuit(rng, 2, 8, ["gate", "reset", "measure", "if", "if", "channel"])
     circuit.append(depolarizing_error(0.1, 1), [0])
     layer = QuantumLayer.from_circuit(circuit, X, W, ["XY", "ZI"], seed=seed).double()
-    x = random_inputs(rng, 3, 2).detach()
+    x = random_inputs(rng, 4, 2).detach()
     state = final_state(bound(circuit, layer, x[0]))
     expected = [state.expectation_value(SparsePauliOp(each)).real for each in ("XY", "ZI")]
     for found in (layer(x)[0], layer(x[0])):
@@ -190,7 +190,7 @@ def test_amplitudes_are_loaded_without_noise(whole):
         layer = QuantumLayer.from_circuit(loader.compose(ansatz), loader.parameters).double()
     else:
         layer = QuantumLayer(3, num_heads=1, ansatz=ansatz, num_features=4).double()
-    x, start = random_inputs(rng, 4, 4), np.zeros(8)
+    x, start = random_inputs(rng, 6, 4), np.zeros(8)
     start[[0, 4, 1, 5] if whole else [0, 4, 2, 6]] = (x[0] / x[0].norm()).tolist()
     state = aer_state(ansatz.assign_parameters(layer.weight.tolist()), simple_model(), start)
     expected = [state.probabilities([qubit]) @ [1, -1] for qubit in range(3)]
@@ -201,7 +201,7 @@ def test_amplitudes_are_loaded_without_noise(whole):
     assert torch.autograd.gradcheck(noisy, x)
 
 
-@pytest.mark.parametrize("batch", [2, 5])
+@pytest.mark.parametrize("batch", [2, 6])
 def test_gradients_in_chunks_that_are_computed_again(batch, monkeypatch):
     layer = (
         QuantumLayer(3, 2, 2, "angle").double().with_backend("exact", noise_model=simple_model())
@@ -243,9 +243,9 @@ def test_an_output_that_nothing_changes_has_zero_gradients():
     circuit = QuantumCircuit(2)
     circuit.ry(X[0] + W[0], 0)
     layer = QuantumLayer.from_circuit(circuit, X[:1], observables=["ZI", "II"])
-    x = torch.ones(3, 1, requires_grad=True)
+    x = torch.ones(4, 1, requires_grad=True)
     outputs = layer.with_backend("exact", noise_model=simple_model())(x)
-    assert outputs.tolist() == [[1, 1]] * 3
+    assert outputs.tolist() == [[1, 1]] * 4
     assert not any(each.any() for each in torch.autograd.grad(outputs.sum(), [x, layer.weight]))
 
 
@@ -279,3 +279,19 @@ def test_channels_are_refused_where_only_gates_run():
     ):
         with pytest.raises(ValueError, match="noise channel"):
             use()
+
+
+def test_compiles_without_a_graph_break():
+    layer, x = QuantumLayer(2).with_backend("exact", noise_model=simple_model()), torch.rand(4, 16)
+    assert_close(torch.compile(layer, backend="eager", fullgraph=True)(x), layer(x))
+
+
+def test_binding_the_circuit_later_changes_nothing():
+    inner = QuantumCircuit(1)
+    inner.ry(W[0], 0)
+    circuit = dynamic_circuit(np.random.default_rng(0), 2, 4, ["if"])
+    circuit.append(inner.to_gate(), [0])
+    layer, x = QuantumLayer.from_circuit(circuit, X), torch.ones(2)
+    expected = layer.with_backend("exact", noise_model=simple_model())(x)
+    circuit.assign_parameters([0.0] * 5, inplace=True)
+    assert_close(layer.with_backend("exact", noise_model=simple_model())(x), expected)

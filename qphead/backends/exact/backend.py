@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qphead.backends.base import Backend, Runner
 from qphead.backends.exact.compile.compiler import lowered_circuit, measurements, plan_of
+from qphead.backends.exact.compile.plan import Amplitudes
 from qphead.backends.exact.density.runner import DensityRunner
 from qphead.backends.exact.light_cones import LightCones
 from qphead.backends.exact.memory import check_fits
@@ -44,9 +45,11 @@ class _ExactRunner(Runner):
         self, head: HeadCircuit, num_heads: int, seed: int | None, shots: int | None
     ) -> None:
         super().__init__(head, num_heads)
-        self._simulator = _cheapest(head, None if shots is None else ShotNoise(shots, seed))
+        amplitudes, self._takes_features = _start(head)
+        self._simulator = _cheapest(
+            head, amplitudes, None if shots is None else ShotNoise(shots, seed)
+        )
         check_fits(self._simulator.num_qubits, num_heads, torch.float32, _CPU)
-        self._takes_features = not head.maps_features
 
     def __call__(self, features: Tensor, weights: Tensor, sample: bool = True) -> Tensor:
         outputs = self.side_by_side(features.transpose(0, 1).flatten(1), weights.flatten(), sample)
@@ -58,8 +61,7 @@ class _ExactRunner(Runner):
         return self._simulator.side_by_side(features, weights, self.num_heads, sample)
 
     def states(self, features: Tensor, weights: Tensor) -> Tensor:
-        inputs = features if self._takes_features else self.head.body_values(features)
-        return self._of_states(inputs, weights)
+        return self._of_states(self.head.body_values(features), weights)
 
     @cached_property
     def _of_states(self) -> Simulator:
@@ -76,7 +78,20 @@ class _ExactRunner(Runner):
         self._simulator.prepare(dtype, device)
 
 
-def _cheapest(head: HeadCircuit, sampler: ShotNoise | None) -> Simulator | LightCones:
+def _start(head: HeadCircuit) -> tuple[Amplitudes | None, bool]:
+    """Return how amplitudes are loaded, and whether the simulator takes the features unchanged."""
+    encoding, qubits = head.preparation, range(head.num_qubits)
+    if encoding is None:
+        return None, not head.maps_features
+    if encoding.places is not None and (encoding.places != range(encoding.num_features)).any():
+        return Amplitudes(2 ** len(qubits), tuple(qubits[::-1])), False
+    others = (qubit for qubit in qubits if qubit not in encoding.qubits)
+    return Amplitudes(encoding.num_features, (*encoding.qubits[::-1], *others)), True
+
+
+def _cheapest(
+    head: HeadCircuit, amplitudes: Amplitudes | None, sampler: ShotNoise | None
+) -> Simulator | LightCones:
     """Compile the whole circuit, or the light cones of its observables."""
     # Loaded amplitudes link all qubits, and so do shots, whose outcomes are sampled jointly.
     whole = head.loads_amplitudes or sampler is not None
@@ -88,6 +103,4 @@ def _cheapest(head: HeadCircuit, sampler: ShotNoise | None) -> Simulator | Light
     if not whole and (cones := LightCones.where_cheaper(circuit, head.observables)):
         return cones
     measured = measurements(head.observables, head.num_qubits)
-    return Simulator.of(
-        plan_of(circuit, *measured, head.loads_amplitudes), head.observables, sampler
-    )
+    return Simulator.of(plan_of(circuit, *measured, amplitudes), head.observables, sampler)

@@ -59,6 +59,7 @@ def test_every_backend_and_export(transpiled):
         (layer.with_backend("exact", shots=10**5), 0.02),
         (layer.with_backend("aer", shots=10**5), 0.02),
         (layer.with_backend(QUIET, shots=10**5), 0.02),
+        (layer.with_backend("fake_manila", shots=10**4), 0.1),
         (layer.with_backend("noisy_manila", shots=None, corrected=True), 1e-5),
     ):
         assert other(x).tolist() == pytest.approx(expected, abs=error)

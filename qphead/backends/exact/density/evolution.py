@@ -31,7 +31,7 @@ class State(NamedTuple):
         """Return ``(rows, components of these wires, other components)``."""
         own = list(self.axes)
         first = [wire for wire in wires if wire in self.axes]
-        values, size = self.values, math.prod(self.axes[wire] for wire in first)
+        values, size = self.values, math.prod([self.axes[wire] for wire in first])
         if own[: len(first)] != first:
             order = [1 + own.index(wire) for wire in dict.fromkeys(first + own)]
             values = values.reshape(len(values), *self.axes.values()).permute(0, *order)

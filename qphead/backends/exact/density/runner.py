@@ -1,6 +1,6 @@
 """Run a head as a density matrix, in PyTorch operations that backpropagation follows.
 
-The blocks up to the last that takes an input are applied to each sample's state. If there are far more
+The blocks up to the last that takes an input are applied to each sample's state. With far more
 samples than outputs, the other blocks are applied backwards to the observables, once for the batch.
 """
 

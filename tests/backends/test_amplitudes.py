@@ -148,6 +148,7 @@ def test_heads_take_num_features(kind):
 
 
 def test_a_feature_vector_compiles_and_exports():
+    torch.compiler.reset()
     layer, x, expected = vector_case(1)
     assert_close(torch.compile(layer, backend="eager", fullgraph=True)(x), expected(x))
     assert_close(torch.export.export(layer, (x,)).module()(x), expected(x))

@@ -21,7 +21,7 @@ from qiskit_ibm_runtime.fake_provider import FakeFez
 from qphead import QuantumLayer, backends
 from qphead.backends.device.compile.verification import check_compiled
 from qphead.backends.device.submission import dispatcher_of
-from qphead.backends.exact import without_kernels
+from qphead.backends.exact import tuning, without_kernels
 from qphead.backends.gate_level import gate_level_head
 from qphead.backends.protocols import layer_rows
 from tests.random_circuits import W, X, random_circuit
@@ -125,6 +125,13 @@ def test_simulators(seed):
     layer, x, expected, sizes = case(seed)
     with without_kernels():
         assert_within(layer(x), expected, 1e-6)
+    with pytest.MonkeyPatch.context() as always_in_light_cones:
+        always_in_light_cones.setattr(tuning, "MIN_LIGHT_CONE_QUBITS", 0)
+        always_in_light_cones.setattr(tuning, "LIGHT_CONE_SHAPE_COST", -(10**9))
+        assert_within(layer.with_backend("exact")(x), expected, 1e-6)
+    states, operators = layer.states(x)[:, 0].detach().numpy(), layer.observables
+    found = [[Statevector(s).expectation_value(each).real for each in operators] for s in states]
+    assert_within(torch.tensor(found), expected, 1e-6)
     # Qiskit's own synthesis, in the transpiler and for Aer's elementary gates, is this exact.
     for name in ("exact", "aer"):
         assert_within(layer.with_backend(name)(x), expected, 1e-6)

@@ -20,6 +20,8 @@ from torch.testing import assert_close
 
 from qphead import QuantumLayer
 from qphead.backends.exact import Simulator, tuning, without_kernels
+from qphead.backends.exact.compile.compiler import lowered_circuit, measurements, plan_of
+from qphead.backends.exact.compile.plan import Amplitudes
 from qphead.backends.exact.kernels import executor as kernels
 from qphead.backends.exact.kernels.vectors import vector_bytes
 from qphead.backends.exact.tensors.executor import TorchExecutor
@@ -78,7 +80,10 @@ def random_simulator(rng, num_qubits, start, outputs):
         ),
     }[outputs]
     if start == "amplitudes":
-        return Simulator(circuit, (), [*X, *W], observables, loads_amplitudes=True)
+        size = int(rng.choice([2**num_qubits, rng.integers(1, 2**num_qubits)]))
+        amplitudes = Amplitudes(size, tuple(rng.permutation(num_qubits).tolist()))
+        lowered = lowered_circuit(circuit, (), [*X, *W], observables is None)
+        return Simulator.of(plan_of(lowered, *measurements(observables, num_qubits), amplitudes))
     return Simulator(circuit, list(X), list(W), observables)
 
 

@@ -21,6 +21,7 @@ from qphead.backends.exact.compile.operations import (
     Rotation,
 )
 from qphead.backends.exact.compile.plan import (
+    Amplitudes,
     Diagonal,
     PauliTerm,
     Permutation,
@@ -43,7 +44,9 @@ def compile_plan(
 ) -> SimulationPlan:
     """Compile a unitary circuit. The arguments are those of ``Simulator``."""
     lowered = lowered_circuit(circuit, input_params, weight_params, observables is None)
-    return plan_of(lowered, *measurements(observables, circuit.num_qubits), loads_amplitudes)
+    width = circuit.num_qubits
+    amplitudes = Amplitudes(2**width, tuple(range(width))[::-1]) if loads_amplitudes else None
+    return plan_of(lowered, *measurements(observables, width), amplitudes)
 
 
 def lowered_circuit(
@@ -63,7 +66,7 @@ def plan_of(
     terms: tuple[PauliTerm, ...],
     outcomes: Outcomes | None,
     num_outputs: int,
-    loads_amplitudes: bool = False,
+    amplitudes: Amplitudes | None = None,
 ) -> SimulationPlan:
     """Sort a lowered circuit into layers. The arguments are attributes of the result."""
     width, sources, operations = circuit
@@ -73,12 +76,12 @@ def plan_of(
     # A qubit that is still |0⟩ costs the kernels nothing. So qubits join a few at a time, from
     # whichever end lets more be done before the state has its full size.
     stride, orders = tuning.ROTATIONS_IN_A_PASS, [range(width), range(width)[::-1]]
-    if loads_amplitudes or width <= stride + 1:
+    if amplitudes or width <= stride + 1:
         stride, orders = width, orders[:1]
     sizes = range(width, 0, -stride)[::-1]
     schedules = (_schedule(operations, [order[:size] for size in sizes]) for order in orders)
     _, steps = min(schedules, key=lambda schedule: schedule[0])
-    return SimulationPlan(width, sources, loads_amplitudes, steps, terms, outcomes, num_outputs)
+    return SimulationPlan(width, sources, amplitudes, steps, terms, outcomes, num_outputs)
 
 
 def measurements(

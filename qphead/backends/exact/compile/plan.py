@@ -55,13 +55,24 @@ class PauliTerm(NamedTuple):
         return self.coefficient * (-1) ** (((self.x & self.z).bit_count() + 1) // 2)
 
 
+class Amplitudes(NamedTuple):
+    """A start from ``size`` inputs, padded with zeros and normalised.
+
+    Attributes:
+        qubits: The qubit of each bit of an input's index, lowest first.
+    """
+
+    size: int
+    qubits: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class SimulationPlan:
     """The steps that simulate a circuit. ``print`` lists them.
 
     Attributes:
         sources: The inputs, the weights and the formulas of them that the angles read.
-        loads_amplitudes: Whether the start is the normalised inputs, and not |0…0⟩.
+        amplitudes: The start, if it is not |0…0⟩.
         terms: The expectation values that are measured, if any.
         outcomes: The probabilities that are measured, if any. Else the result is the state.
         num_outputs: The expectation values, probabilities or amplitudes of one head.
@@ -69,7 +80,7 @@ class SimulationPlan:
 
     num_qubits: int
     sources: Sources
-    loads_amplitudes: bool
+    amplitudes: Amplitudes | None
     steps: tuple[Step, ...]
     terms: tuple[PauliTerm, ...]
     outcomes: Outcomes | None
@@ -81,10 +92,10 @@ class SimulationPlan:
 
     @property
     def num_inputs(self) -> int:
-        return 2**self.num_qubits if self.loads_amplitudes else self.sources.sizes[INPUTS]
+        return self.amplitudes.size if self.amplitudes else self.sources.sizes[INPUTS]
 
     def __str__(self) -> str:
-        start = "the normalised inputs" if self.loads_amplitudes else "|0…0⟩"
+        start = "the normalised inputs" if self.amplitudes else "|0…0⟩"
         lines = [("start", f"{start} on {self.num_qubits} qubits")]
         lines += [("formula", each) for f in self.sources.formulas() for each in self._calls(f)]
         lines += map(self._line, self.steps)

@@ -48,7 +48,7 @@ class Assembly:
         self._frame = _first_frame(plan)
         all_bits = plan.num_qubits - self._lane_bits
         # The bits of an element's index that the state has reached.
-        self._bits = all_bits if plan.loads_amplitudes else 0
+        self._bits = all_bits if plan.amplitudes else 0
         self._place_variables()
         for step in plan.steps:
             match step:
@@ -232,7 +232,7 @@ class Assembly:
         layout["num_inputs"], layout["num_weights"] = plan.num_inputs, plan.sources.sizes[WEIGHTS]
         layout["num_outputs"] = plan.num_outputs * (2 if plan.gives_states else 1)
         layout["loads_amplitudes"], layout["gives_states"] = (
-            plan.loads_amplitudes,
+            plan.amplitudes is not None,
             plan.gives_states,
         )
         layout["lanes_per_row"], layout["state_size"] = 2**self._lane_bits, 2 * lanes << self._bits
@@ -250,8 +250,8 @@ def _first_frame(plan: SimulationPlan) -> Frame:
     in which each rotation that reaches new amplitudes takes the next bit of the index.
     """
     qubits = range(plan.num_qubits)
-    if plan.loads_amplitudes:
-        return Frame.in_order(qubits[::-1])
+    if plan.amplitudes:
+        return Frame.in_order(map(plan.amplitudes.qubits.index, qubits))
     frame, reached = Frame.in_order(qubits), Span()
     for step in plan.steps:
         for flip in step.flips if isinstance(step, Permutation) else ():

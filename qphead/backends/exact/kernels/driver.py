@@ -73,10 +73,14 @@ def _start(layout: Any, inputs: Any, rows: Any, state: Any, share: Any) -> None:
         for lane in range(0, lanes if share[0] == 0 else 0, layout.lanes_per_row):
             state[lane] = 1
     elif share[0] == 0:
+        loaded = 2 * lanes * (width // layout.lanes_per_row)
+        fill(at(state, loaded), layout.state_size - loaded, 0)
         if layout.lanes_per_row == 1:
             load_rows(inputs, rows, width, state, 2 * lanes)
         else:
             copy_vectors(at(inputs, rows[0] * width), lanes, state, 2 * lanes, width // lanes)
+            for lane in range(width % lanes):
+                state[loaded + lane] = inputs[rows[0] * width + loaded // 2 + lane]
         normalise(state, layout.state_size, layout.lanes_per_row)
 
 
@@ -90,6 +94,9 @@ def _amplitude_gradient(
         store_rows(into, rows, used, width, dual, 2 * lanes, False)
     else:
         copy_vectors(dual, 2 * lanes, at(into, rows[0] * width), lanes, width // lanes)
+        whole = width - width % lanes
+        for lane in range(width % lanes):
+            into[rows[0] * width + whole + lane] = dual[2 * whole + lane]
 
 
 def run(program: Any, tasks: Any, arrays: Any, sizes: Any, share: Any) -> None:

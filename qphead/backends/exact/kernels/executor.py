@@ -67,7 +67,7 @@ class KernelExecutor:
         call = self._call(given, heads)
         if self._plan.gives_states:
             of_outputs = of_outputs.view(call.dtype)
-        of_inputs = (np.empty if self._plan.loads_amplitudes else np.zeros)(given.shape, call.dtype)
+        of_inputs = (np.empty if self._plan.amplitudes else np.zeros)(given.shape, call.dtype)
         tasks = call.routine.recomputing_backward if kept is None else call.routine.backward
         of_weights = call.run(tasks, given, _array(weights), of_outputs, of_inputs, kept)
         return torch.from_numpy(of_inputs), torch.from_numpy(of_weights)

@@ -75,8 +75,9 @@ class TorchExecutor:
     def __init__(self, plan: SimulationPlan, place: Place) -> None:
         self._plan, self._steps = plan, list(tensor_steps(plan, place))
         self.angles = Angles([step.angles for step in self._steps], plan.sources, place)
-        # In an amplitude encoding, qubit 0 is the highest bit of a feature's index.
-        self._reversal = BitMap([1 << bit for bit in range(plan.num_qubits)][::-1], 0, place)
+        order = plan.amplitudes.qubits if plan.amplitudes else ()
+        self._to_state = BitMap([1 << order.index(q) for q in range(len(order))], 0, place)
+        self._to_inputs = BitMap([1 << qubit for qubit in order], 0, place)
         groups = defaultdict(list)
         for term in plan.terms:
             groups[term.x, term.imaginary].append(term)
@@ -131,15 +132,17 @@ class TorchExecutor:
         totals = self.angles.backward(values, slopes[::-1])
         if norm is not None:
             along = (start.real * dual.real).sum(-1, keepdim=True)
-            totals[INPUTS] = self._reversal(dual.real - along * start.real) / norm
+            padded = self._to_inputs(dual.real - along * start.real) / norm
+            totals[INPUTS] = padded[..., : self._plan.num_inputs]
         return totals
 
     def _start(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the first state, and the inputs' norms if it is made of them."""
-        if self._plan.loads_amplitudes:
+        if self._plan.amplitudes:
             real, scale = AmplitudeEncoding.amplitudes(inputs, inputs.detach().abs().amax(-1, True))
             norm = real.square().sum(-1, keepdim=True).sqrt()
-            real = self._reversal(real) / norm
+            missing = 2**self._plan.num_qubits - self._plan.num_inputs
+            real = self._to_state(torch.nn.functional.pad(real / norm, (0, missing)))
             return torch.complex(real, torch.zeros_like(real)), norm * scale
         ones = inputs.new_ones(*inputs.shape[:2], 1)
         real = torch.nn.functional.pad(ones, (0, 2**self._plan.num_qubits - 1))

@@ -43,7 +43,7 @@ def chunk_rows(num_qubits: int, num_values: int) -> int:
 
 def finite(values: Tensor) -> Tensor:
     """Return the values, or refuse the circuit whose angles made them NaN."""
-    if not values.sum().isfinite():
+    if not np.isfinite(values.numpy(force=True).sum()):
         raise ValueError(
             "The circuit's angles must be finite for all values of its parameters, which are "
             "drawn from [0, 2π), but one is not. Look for NaN, or a function such as arcsin."

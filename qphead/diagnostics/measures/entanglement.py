@@ -124,16 +124,28 @@ def entropies(states: Tensor, subsystem: Sequence[int], qubits: Sequence[int]) -
         return states.real.new_zeros(len(states))
 
     def solve(part: Tensor, into: np.ndarray) -> None:
-        grid = part.reshape(-1, *[2] * len(qubits)).permute(0, *small, *large)
-        grid = grid.reshape(len(part), 2 ** len(small), -1)
-        spectrum = torch.linalg.eigvalsh(grid @ grid.mH).clamp(0, 1)
-        into[:] = torch.special.entr(spectrum).sum(dim=1).numpy(force=True)
+        torch.set_num_threads(1)
+        into[:] = _entropies(part, small, large).numpy(force=True)
 
-    # LAPACK takes a batch of small matrices one by one, so threads share the batch.
-    parts = states.tensor_split(min(len(states), torch.get_num_threads()))
-    found = np.empty(len(states))
-    run_all(solve, list(zip(parts, np.array_split(found, len(parts)), strict=True)))
+    # LAPACK takes a batch one matrix at a time, and its own threads gain little on matrices this
+    # small. So each of PyTorch's threads is replaced by one that has a part of the batch to itself.
+    threads, found = torch.get_num_threads(), np.empty(len(states))
+    if threads == 1 or len(states) < threads:
+        return _entropies(states, small, large)
+    try:
+        run_all(
+            solve,
+            list(zip(states.tensor_split(threads), np.array_split(found, threads), strict=True)),
+        )
+    finally:
+        torch.set_num_threads(threads)
     return torch.from_numpy(found).to(states.real)
+
+
+def _entropies(states: Tensor, small: list[int], large: list[int]) -> Tensor:
+    grid = states.reshape(-1, *[2] * len(small + large)).permute(0, *small, *large)
+    grid = grid.reshape(len(states), 2 ** len(small), -1)
+    return torch.special.entr(torch.linalg.eigvalsh(grid @ grid.mH).clamp(0, 1)).sum(dim=1)
 
 
 def impurities(states: Tensor) -> Tensor:

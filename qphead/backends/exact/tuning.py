@@ -36,6 +36,8 @@ WORK_FOR_A_THREAD = 60_000
 SHARED_STATE_BYTES = 2**21
 # Final states are kept for the backward pass up to this size, if they took this many passes.
 KEPT_BYTES, PASSES_WORTH_KEEPING = 2**28, 8
+# glibc reuses freed memory up to the first size. Up to the second, the kernels do so themselves.
+REUSED_BYTES = 31 * 2**20, 2**28 + 2**20
 
 # The PyTorch executor.
 

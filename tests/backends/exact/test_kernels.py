@@ -34,14 +34,15 @@ ELEMENT = 2 * vector_bytes()
 SPLIT = {"MAX_BATCHED_QUBITS": 3}
 BLOCKS = {"WHOLE_BYTES": 0, "BLOCK_BYTES": 16 * ELEMENT, "RUN_BYTES": 2 * ELEMENT}
 THREADS = {"WORK_FOR_A_THREAD": 1}
+REUSE = {"REUSED_BYTES": (0, 2**30)}
 LAYOUTS = {
     "samples in lanes": {"MIN_SPLIT_QUBITS": 99, "MAX_BATCHED_QUBITS": 99},
     "amplitudes in lanes": SPLIT,
     "blocks of samples": {"MIN_SPLIT_QUBITS": 99, "MAX_BATCHED_QUBITS": 99} | BLOCKS,
     "blocks of amplitudes": SPLIT | BLOCKS,
     "threads share the samples": THREADS,
-    "threads share a state": SPLIT | BLOCKS | THREADS | {"SHARED_STATE_BYTES": 0},
-    "states kept": {"PASSES_WORTH_KEEPING": 0} | THREADS,
+    "threads share a state": SPLIT | BLOCKS | THREADS | {"SHARED_STATE_BYTES": 0} | REUSE,
+    "states kept": {"PASSES_WORTH_KEEPING": 0} | THREADS | REUSE,
     "states recomputed": {"KEPT_BYTES": 0} | SPLIT | BLOCKS,
 }
 
@@ -216,6 +217,18 @@ def test_threads_follow_torch_and_give_the_same_bits(monkeypatch):
         assert step() == step() == step()
         assert step()[:2] == alone[:2]
     assert set(counts) == {3}
+
+
+def test_reused_memory_never_holds_states_that_are_still_needed():
+    layer = QuantumLayer(10, 6, 1, "angle", seed=0)
+    first, second = torch.randn(2, 1, 10).requires_grad_()
+    expected = [torch.autograd.grad(layer(x).sum(), x) for x in (first, second)]
+    with tuned(**LAYOUTS["threads share a state"]):
+        layer = layer.with_backend("exact")
+        for _ in range(2):
+            totals = [(layer(x).sum(), x) for x in (first, second)]
+            layer(first.detach() + 1)
+            assert_close([torch.autograd.grad(*each) for each in totals], expected)
 
 
 def test_one_layer_serves_several_threads():

@@ -14,8 +14,9 @@ from qphead.backends.exact.compile.operations import Fixed
 from qphead.backends.exact.compile.plan import SimulationPlan
 from qphead.backends.exact.kernels import driver, program
 from qphead.backends.exact.kernels.assembler import Assembly
+from qphead.backends.exact.kernels.buffers import give_back, warm_allocator, workspace
 from qphead.backends.exact.kernels.compilation import entry_point
-from qphead.backends.exact.kernels.vectors import vector_bytes, workspace
+from qphead.backends.exact.kernels.vectors import vector_bytes
 from qphead.backends.exact.threads import run_all
 
 _ALONE = (0, 1)
@@ -24,6 +25,7 @@ _ALONE = (0, 1)
 @cache
 def compiled(dtype: np.dtype) -> Any:
     """Return the kernels for this precision, from the cache on disk if they are there."""
+    warm_allocator()
     kinds = program.LAYOUT, program.NODE, program.term_type(dtype), program.STAGE, program.PASS
     arrays = (*(np.zeros(1, kind) for kind in kinds), np.zeros(1, np.int64))
     rows, flat = np.zeros((1, 1), dtype), np.zeros(1, dtype)
@@ -70,6 +72,8 @@ class KernelExecutor:
         of_inputs = (np.empty if self._plan.amplitudes else np.zeros)(given.shape, call.dtype)
         tasks = call.routine.recomputing_backward if kept is None else call.routine.backward
         of_weights = call.run(tasks, given, _array(weights), of_outputs, of_inputs, kept)
+        if kept is not None:
+            give_back(kept)
         return torch.from_numpy(of_inputs), torch.from_numpy(of_weights)
 
     def _call(self, inputs: np.ndarray, heads: int) -> "_Call":
@@ -167,6 +171,9 @@ class _Call:
             parts = [(self._batch, self._heads, *each, distance) for each in pairwise(ends)]
             calls = zip(memory, parts, strict=True)
             run_all(routine.kernel, [(routine.program, tasks, *each, _ALONE) for each in calls])
+        if together:
+            # The caller owns kept states, and without a dual the two are one array.
+            give_back(*together[kept is not None : 1 + back])
         return sums.sum(axis=0)
 
     def _together(self, tasks: np.ndarray, memory: list[tuple], sizes: tuple) -> None:

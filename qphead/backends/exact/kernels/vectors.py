@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import config, extending, types
 from numba.core import cgutils, codegen
@@ -19,7 +18,7 @@ from numba.core import cgutils, codegen
 intrinsic: Any = extending.intrinsic
 
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
-_PAGE_BYTES = 4096
+PAGE_BYTES = 4096
 # Fusing a product into a sum is allowed, but no reordering, so results repeat bit for bit.
 _CONTRACT = ("contract",)
 
@@ -281,14 +280,9 @@ def page_start(context: Any, array: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         data = context.make_array(array)(context, builder, arguments[0]).data
         address = Value(builder, builder.ptrtoint(data, _INDEX))
-        return builder.inttoptr(((address + (_PAGE_BYTES - 1)) & -_PAGE_BYTES).value, data.type)
+        return builder.inttoptr(((address + (PAGE_BYTES - 1)) & -PAGE_BYTES).value, data.type)
 
     return types.CPointer(array.dtype)(array), emit
-
-
-def workspace(size: int, dtype: np.dtype) -> np.ndarray:
-    """Return uninitialised memory with room for ``size`` numbers after its ``page_start``."""
-    return np.empty(size + _PAGE_BYTES // 4, dtype)
 
 
 @intrinsic

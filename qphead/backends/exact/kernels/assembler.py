@@ -162,9 +162,10 @@ class Assembly:
         for term in self._plan.terms:
             mask, sign = self._frame.parity(set_bits(term.z))
             offset = self._layout[0]["outputs"] + term.output * self._lanes
-            groups[self._frame.partner(term.x), term.imaginary].append(
-                (offset, mask, sign * term.factor)
-            )
+            partner = self._frame.partner(term.x)
+            # The kernels visit one element of each pair.
+            factor = sign * term.factor * (2 if self._split(partner)[0] else 1)
+            groups[partner, term.imaginary].append((offset, mask, factor))
         for (partner, imaginary), terms in sorted(groups.items()):
             kind = program.REAL_OVERLAPS + imaginary if partner else program.PROBABILITIES
             spans = map(self._padded, self._spans(terms, tuning.SUM_ENTRY_COST, 1))

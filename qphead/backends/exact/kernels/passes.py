@@ -119,21 +119,32 @@ def _multiply(step: Record, start: Value, work: Pointer, *states: Pointer) -> No
 
 
 def _measure(kind: int, step: Record, start: Value, work: Pointer, *states: Pointer) -> None:
-    """Sum ψ*(i ⊕ x) ψ(i) into a table; backwards, add the table times ψ(i ⊕ x) to the dual."""
+    """Sum ψ*(i ⊕ x) ψ(i) into a table; backwards, add the table times ψ(i ⊕ x) to the dual.
+
+    Both ends of a pair add the same to an output, so a pair of elements is visited once.
+    """
     lanes, column, table, state = work.lanes, step.columns[1], work + step.values[0], states[0]
+
+    def aligned(parts: list[Value]) -> list[Value]:
+        return [each.exchanged(column & (lanes - 1)) for each in parts]
+
     for offset, entry in _walk(step, start):
         own = other = [state[offset], state[offset + lanes]]
+        weight, partner = table[entry * lanes], offset ^ (column & -lanes)
         if kind != program.PROBABILITIES:
-            partner = state + (offset ^ (column & -lanes))
-            other = [partner[part].exchanged(column & (lanes - 1)) for part in (0, lanes)]
+            other = aligned([state[partner], state[partner + lanes]])
+        returned = own
         if kind == program.IMAGINARY_OVERLAPS:
-            other = [-other[1], other[0]]
-        weight = table[entry * lanes]
+            other, returned = [-other[1], other[0]], [own[1], -own[0]]
         if len(states) == 1:
             table[entry * lanes] = weight + own[0] * other[0] + own[1] * other[1]
-        else:
-            states[1][offset] += weight * other[0]
-            states[1][offset + lanes] += weight * other[1]
+            continue
+        if kind != program.PROBABILITIES:
+            weight = weight * 0.5
+            for part, value in enumerate(aligned([weight * each for each in returned])):
+                states[1][partner + part * lanes] += value
+        for part, value in enumerate(other):
+            states[1][offset + part * lanes] += weight * value
 
 
 _LOOPS: dict[int, Callable[..., None]] = {

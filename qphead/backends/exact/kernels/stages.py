@@ -82,8 +82,7 @@ def _block_span(needed: Span, size: int, bits: int) -> Span:
 
 def _write_pass(row: np.void, given: Pass, block: Span, size: int, lanes: int) -> None:
     columns = [(block.coordinates(column), lane) for column, lane in given.columns]
-    # A rotation's group is visited once, but both ends of an overlap are visited.
-    grouped = Span(column for column, _ in columns if given.kind < program.IN_LANES)
+    grouped = Span(column for column, _ in columns)
     images = {bit: parities(given.masks, block.basis[bit]) for bit in grouped.complement(size)}
     order = list(images)
     if given.kind >= program.MULTIPLY:

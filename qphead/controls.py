@@ -20,6 +20,7 @@ from qphead.circuits import (
     Observables,
     ObservablesLike,
 )
+from qphead.circuits.head_circuit import default_qubits
 from qphead.circuits.observables import is_name
 from qphead.circuits.probabilities import Probabilities
 from qphead.circuits.rewrite.definitions import expanded
@@ -194,12 +195,14 @@ class TwinHead(_ClassicalHead):
         in_features: int,
         num_classes: int,
         *,
-        num_qubits: int = 4,
+        num_qubits: int | None = None,
         num_heads: int = 4,
         observables: ObservablesLike = "z",
         num_features: int | None = None,
         gain: float | None = None,
     ) -> None:
+        if num_qubits is None:
+            num_qubits = default_qubits(num_features)
         width = 2 ** whole_number("num_qubits", num_qubits, most=MAX_TWIN_QUBITS)
         signs = _diagonals(observables, num_qubits)
         gain = unit_gain(num_qubits) if gain is None else gain

@@ -73,13 +73,14 @@ class QPHead(nn.Module):
         return self.projection(x).tanh()
 
     def decode(self, expectations: Tensor) -> Tensor:
-        """Map ``(..., layer.out_features)`` to logits, ``(..., num_classes)``."""
+        """Map ``(..., *layer.output_shape)`` to logits, ``(..., num_classes)``."""
+        expectations = expectations.flatten(-len(self.layer.output_shape))
         if outcomes := self.layer.definition.observables.probabilities:
             expectations = centred(expectations, outcomes.size)
         return self.readout(self.gain * expectations)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.decode(self.layer(self.encode(x)).flatten(x.ndim - 1))
+        return self.decode(self.layer(self.encode(x)))
 
     def with_backend(self, backend: BackendLike, **options: Any) -> Self:
         """Return a head that shares this one's weights and runs on ``backend``."""

@@ -17,6 +17,7 @@ class LayerLike(Protocol):
 
     definition: HeadCircuit
     num_heads: int
+    output_shape: tuple[int, ...]
     backend: Backend
     _runner: Runner
 

@@ -98,8 +98,8 @@ class AmplitudeEncoding(Encoding):
                 f"no gate may use them, unlike {min(each.name for each in others)}. Pass its "
                 "parameters as input_params."
             )
-        encoding = cls(vector.rest.num_qubits, len(inputs))
-        encoding.qubits = vector.qubits[::-1]
+        encoding = cls(len(vector.qubits), len(inputs))
+        encoding.num_qubits, encoding.qubits = vector.rest.num_qubits, vector.qubits[::-1]
         encoding.places = places = np.array([vector.places[each] for each in inputs])
         encoding._places_in_state = np.zeros_like(places)
         for bit, qubit in enumerate(vector.qubits):

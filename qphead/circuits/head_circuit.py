@@ -65,10 +65,9 @@ class HeadCircuit:
         if num_qubits is None:
             sized = [e for e in (encoding, ansatz) if isinstance(e, Encoding | QuantumCircuit)]
             num_qubits = getattr(sized[0], "num_qubits", None) if sized else None
-        if num_qubits is None and num_features is not None and encoding == "amplitude":
-            num_qubits = max(1, (whole_number("num_features", num_features) - 1).bit_length())
-        width = DEFAULT_QUBITS if num_qubits is None else num_qubits
-        width = whole_number("num_qubits", width, most=MAX_QUBITS)
+        if num_qubits is None:
+            num_qubits = default_qubits(num_features if encoding == "amplitude" else None)
+        width = whole_number("num_qubits", num_qubits, most=MAX_QUBITS)
         encoder = build_encoding(encoding, width, num_features)
         _check_width("encoding", encoder.num_qubits, width)
         circuit, count = build_ansatz(ansatz, width, num_layers)
@@ -250,6 +249,13 @@ class HeadCircuit:
         for instruction in self.body.data[start:]:
             ansatz.append(instruction)
         return ansatz.assign_parameters(dict.fromkeys(inputs, 0.0), strict=False)
+
+
+def default_qubits(num_amplitudes: int | None) -> int:
+    """Return a head's width where none is given: the fewest qubits for these amplitudes, or 4."""
+    if num_amplitudes is None:
+        return DEFAULT_QUBITS
+    return max(1, (whole_number("num_features", num_amplitudes) - 1).bit_length())
 
 
 def _joined(parts: Sequence[QuantumCircuit], name: str | None = None) -> QuantumCircuit:

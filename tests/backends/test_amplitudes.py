@@ -7,7 +7,7 @@ import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes
-from qiskit.quantum_info import Statevector
+from qiskit.quantum_info import DensityMatrix, Statevector
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 from torch.testing import assert_close
@@ -145,6 +145,20 @@ def test_heads_take_num_features(kind):
     head = kind(7, 3, num_qubits=3, num_features=5)
     assert head.projection.out_features == 20
     assert head(torch.randn(2, 7)).shape == (2, 3)
+    assert [kind(7, 3, num_features=size).readout.in_features for size in (5, 30)] == [12, 20]
+
+
+@pytest.mark.parametrize("backend", ["exact", "aer"])
+def test_ancillas_do_not_count_towards_the_limit_on_amplitudes(backend):
+    vector, rest = raw_feature_vector(4), QuantumCircuit(2)
+    for _ in range(70):
+        rest.reset(0)
+        rest.crx(0.1, 1, 0)
+        rest.ry(0.01, 1)
+    layer = QuantumLayer.from_circuit(vector.compose(rest), vector.parameters, backend=backend)
+    x = torch.tensor([0.1, 0.7, -0.5, 0.5], dtype=torch.float64)
+    state = DensityMatrix(x.numpy()).evolve(rest)
+    assert layer(x).tolist() == pytest.approx([state.probabilities([q]) @ [1, -1] for q in (0, 1)])
 
 
 def test_a_feature_vector_compiles_and_exports():

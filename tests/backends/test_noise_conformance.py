@@ -167,6 +167,15 @@ def test_labels_composites_and_initialize():
         assert found.tolist() == pytest.approx(expected, abs=1e-10)
 
 
+def test_a_depolarising_error_on_four_qubits():
+    circuit, model = QuantumCircuit(4), NoiseModel()
+    circuit.ry(2.0, range(4))
+    circuit.mcx([0, 1, 2], 3)
+    model.add_all_qubit_quantum_error(depolarizing_error(0.1, 4), "mcx")
+    layer = QuantumLayer.from_circuit(circuit).double()
+    assert_close(layer.with_backend("exact", noise_model=model)(), 0.9 * layer())
+
+
 def test_a_transpiled_circuit_gets_the_errors_of_its_physical_qubits():
     device = FakeManilaV2()
     circuit = dynamic_circuit(np.random.default_rng(0), 3, 5, ["gate"])

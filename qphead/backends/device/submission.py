@@ -22,7 +22,7 @@ from qphead.backends.protocols import LayerLike, layer_rows
 
 @dataclass(frozen=True)
 class JobResult:
-    """The outputs of a layer on a device. Each tensor is float32, ``(..., out_features)``.
+    """The outputs of a layer on a device. Each tensor is float32, with the shape of ``layer(x)``.
 
     Attributes:
         values: The corrected outputs, which are what ``layer(x)`` returns.
@@ -88,7 +88,7 @@ def submit(
     features, weights, leading = layer_rows(layer, x)
     dispatcher, folder = dispatcher_of(layer), JobFolder(out)
     angles = gate_level_head(layer.definition).angles(features, weights)
-    request = dispatcher.request((*leading, layer.num_heads * len(layer.definition.observables)))
+    request = dispatcher.request((*leading, *layer.output_shape))
     inputs = {"features": features.numpy(), "weights": weights[: layer.num_heads].numpy()}
     files = {**(notes or {}), "job-inputs.safetensors": packed(inputs)}
     # A repeat draws too, so that a script that is run again keeps its place in the stream.

@@ -12,7 +12,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Gate, Instruction, Measure
 from qiskit.circuit.library import Initialize
-from qiskit.quantum_info import Kraus, SuperOp
+from qiskit.quantum_info import Kraus, Operator, SuperOp
 
 from qphead.circuits.rewrite.steps import Step, final_measurements, flattened, is_gate
 
@@ -126,7 +126,7 @@ class _Errors:
             )
         _check_width(error.num_qubits)
         if id(error) not in self._channels:
-            self._channels[id(error)] = SuperOp(error.to_quantumchannel())
+            self._channels[id(error)] = _channel_of(error)
         self.matched = True
         yield Step(
             "kraus", self._channels[id(error)], step.qubits[: error.num_qubits], step.condition
@@ -153,6 +153,15 @@ class _Errors:
                 self.matched = True
                 channel = SuperOp(Kraus(step.operation.params))
                 yield Step("kraus", channel, step.qubits, delay.condition)
+
+
+def _channel_of(error: Any) -> SuperOp:
+    """Return an error as a channel. For a mixture of gates, Aer's own way is far slower."""
+    circuits = getattr(error, "circuits", ())
+    if not circuits or not all(is_gate(each) for circuit in circuits for each in circuit.data):
+        return SuperOp(error.to_quantumchannel())
+    terms = zip(circuits, error.probabilities, strict=True)
+    return SuperOp(Kraus([share**0.5 * Operator(circuit).data for circuit, share in terms]))
 
 
 def _key(operation: Any) -> str:

@@ -14,7 +14,7 @@ from qiskit_machine_learning.neural_networks import EffectiveDimension, Estimato
 from torch import nn
 from torch.testing import assert_close
 
-from qphead import QPHead, QuantumLayer
+from qphead import QPHead, QuantumLayer, backends
 from tests.backends.qml.networks import assert_converts, assert_same_network, parity
 from tests.backends.test_conformance import QUIET
 
@@ -86,6 +86,15 @@ def test_outputs_with_several_axes_on_every_backend(backend, options, tolerance)
     assert layer(x).shape == (2, 1, 2, 3)
     assert layer(x[:0]).shape == (0, 1, 2, 3)
     assert QPHead(4, 5, layer=layer)(torch.rand(2, 4)).shape == (2, 5)
+
+
+def test_outputs_with_several_axes_are_collected_and_decoded(tmp_path):
+    layer = QuantumLayer.from_qnn(sampler(**PAIRS), seed=0)
+    head, x = QPHead(4, 5, layer=layer, seed=0), torch.rand(2, 4)
+    device = layer.with_backend(QUIET[0], shots=10**6)
+    result = backends.collect(backends.submit(device, head.encode(x), out=tmp_path / "job"))
+    assert_close(result.values, layer(head.encode(x)), atol=0.01, rtol=0)
+    assert_close(head.decode(result.values), head(x), atol=0.1, rtol=0)
 
 
 def test_a_transpiled_estimator_measures_what_qiskit_measures():

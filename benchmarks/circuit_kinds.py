@@ -40,7 +40,12 @@ def layer_of(encoding: QuantumCircuit, *parts: QuantumCircuit, **options: int) -
 
 def comparisons() -> Iterator[tuple[str, float, str, float]]:
     """Yield each case with its time, and what it is compared with, with that one's time."""
-    for size, batch in (((4, 2, 4), 128), ((4, 2, 4), 4096), ((10, 4, 1, "angle"), 128)):
+    for size, batch in (
+        ((4, 2, 4), 128),
+        ((4, 2, 4), 4096),
+        ((10, 2, 1, "angle"), 1024),
+        ((10, 4, 1, "angle"), 128),
+    ):
         plain, name = QuantumLayer(*size), f"{size[0]} × {size[1]}, batch {batch}"
         base = milliseconds(plain, batch)
         probabilities = QuantumLayer(*size, observables="probabilities")

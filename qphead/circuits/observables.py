@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, SparsePauliOp
+from scipy.sparse import issparse
 
 from qphead.arguments import choice, whole_number
 from qphead.circuits.probabilities import Outcomes, Probabilities, check_measured, span
@@ -168,7 +169,7 @@ def _expanded(outcomes: Outcomes, num_qubits: int) -> MeasurementGroup:
 def _listed(observables: Any) -> list[_Observable]:
     # These iterate too, but over the terms or factors of one operator.
     single = isinstance(observables, SparsePauliOp | SparseObservable | Pauli | Mapping | str)
-    if single or _is_matrix(observables) or not isinstance(observables, Iterable):
+    if single or _is_matrix(observables) or not isinstance(observables, Iterable | PauliList):
         return [observables]
     if isinstance(observables, set | frozenset):
         raise ValueError("observables is a set, which gives the outputs no order. Give a list.")
@@ -180,10 +181,10 @@ def _listed(observables: Any) -> list[_Observable]:
 def _is_matrix(observable: object) -> bool:
     if isinstance(observable, np.ndarray):
         return observable.ndim == 2 and observable.dtype.kind in "biufc"
-    return isinstance(observable, Operator)
+    return isinstance(observable, Operator) or issparse(observable)
 
 
-def _from_matrix(matrix: np.ndarray, num_qubits: int) -> SparsePauliOp:
+def _from_matrix(matrix: Any, num_qubits: int) -> SparsePauliOp:
     """Write a Hermitian matrix, in which qubit 0 is an index's lowest bit, as Pauli terms."""
     whole_number("With a matrix as an observable, num_qubits", num_qubits, most=MAX_MATRIX_QUBITS)
     if matrix.shape != (2**num_qubits,) * 2:
@@ -191,7 +192,7 @@ def _from_matrix(matrix: np.ndarray, num_qubits: int) -> SparsePauliOp:
             f"The circuit has {num_qubits} qubits, so a matrix observable needs shape "
             f"{(2**num_qubits,) * 2}, but it has {matrix.shape}."
         )
-    matrix = matrix.astype(complex)
+    matrix = (matrix.toarray() if issparse(matrix) else matrix).astype(complex)
     size = np.abs(matrix).max()
     if not (np.isfinite(size) and np.abs(matrix - matrix.conj().T).max() <= 1e-6 * size):
         raise ValueError(
@@ -214,7 +215,8 @@ def _from_matrix(matrix: np.ndarray, num_qubits: int) -> SparsePauliOp:
 
 def _hermitian(observable: _Observable, num_qubits: int) -> SparsePauliOp:
     if _is_matrix(observable):
-        observable = _from_matrix(np.asarray(observable), num_qubits)
+        matrix = observable if issparse(observable) else np.asarray(observable)
+        observable = _from_matrix(matrix, num_qubits)
     elif isinstance(observable, Probabilities):
         raise ValueError("Probabilities cannot be in a list. Pass one alone as observables.")
     try:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from qiskit.circuit.library import efficient_su2
-from qiskit.quantum_info import Operator, Pauli, Statevector, random_hermitian
+from qiskit.quantum_info import Operator, Pauli, PauliList, Statevector, random_hermitian
+from scipy.sparse import csr_array
 
 from qphead import QuantumLayer
 from qphead.circuits import Observables, Probabilities
@@ -32,6 +33,16 @@ def test_labels_and_matrices_are_observables(width, backend):
 
 def test_z_is_a_name_in_either_case_and_zz_is_a_label():
     assert [len(Observables(each, 2)) for each in ("z", "Z", " Z ", "ZZ")] == [2, 2, 2, 1]
+
+
+def test_a_pauli_list_gives_an_output_for_each_pauli():
+    labels = ["ZI", "XX", "-IY"]
+    assert Observables(PauliList(labels), 2).operators == Observables(labels, 2).operators
+
+
+def test_a_sparse_matrix_equals_the_dense_one():
+    matrix = random_hermitian(4, seed=0).data
+    assert Observables(csr_array(matrix), 2).operators == Observables(matrix, 2).operators
 
 
 def test_a_matrix_gets_no_terms_from_rounding():

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from qphead import QuantumLayer
+from qphead.backends.exact.kernels import buffers
 from tests.references import as_function, with_gradients
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -167,6 +168,7 @@ def memory_of():
 
     def measure(function):
         function()
+        buffers._spare.clear()  # Reused states would not be counted.
         tracemalloc.start()
         kept = function()
         found = tracemalloc.get_traced_memory()

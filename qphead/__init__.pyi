@@ -1,4 +1,4 @@
-from . import backends, circuits, controls, diagnostics, experiments
+from . import backends, circuits, controls, diagnostics, estimators, experiments
 from .controls import BottleneckHead, FrozenCircuitHead, TwinHead, UnentangledHead
 from .experiments import load
 from .head import MLPHead, QPHead
@@ -16,6 +16,7 @@ __all__ = [
     "circuits",
     "controls",
     "diagnostics",
+    "estimators",
     "experiments",
     "load",
 ]

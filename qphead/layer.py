@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from types import EllipsisType
 from typing import Any, Self, TypeVar
 
@@ -103,8 +104,16 @@ class QuantumLayer(ConnectorModule):
         default to the circuit's other parameters. A set is taken in the circuit's order.
         """
         definition = HeadCircuit.from_circuit(circuit, input_params, weight_params, observables)
+        runs_on = resolve_backend(backend, shots=shots)
+        return cls.from_definition(definition, num_heads, runs_on, seed)
+
+    @classmethod
+    def from_definition(
+        cls, definition: HeadCircuit, num_heads: int, backend: Backend, seed: int | None
+    ) -> Self:
+        """Make a layer with new weights from a head's circuit, such as a layer's ``definition``."""
         layer = cls.__new__(cls)
-        layer._assemble(definition, num_heads, resolve_backend(backend, shots=shots), seed)
+        layer._assemble(definition, num_heads, backend, seed)
         return layer
 
     @classmethod
@@ -121,8 +130,7 @@ class QuantumLayer(ConnectorModule):
         its primitive. A connector's weights are copied, and its saved ``state_dict`` loads.
         """
         qnn = network.neural_network if isinstance(network, TorchConnector) else network
-        layer = cls.__new__(cls)
-        layer._assemble(*heads_of(qnn), resolve_backend(backend, shots=shots), seed)
+        layer = cls.from_definition(*heads_of(qnn), resolve_backend(backend, shots=shots), seed)
         layer.output_shape = tuple(map(int, qnn.output_shape))
         if isinstance(network, TorchConnector):
             weight = network.weight
@@ -295,6 +303,13 @@ def shallow_copy(module: M) -> M:
     for name, value in nn.Module.__getstate__(module).items():
         vars(copied)[name] = value.copy() if isinstance(value, dict | set) else value
     return copied
+
+
+def independent_copy(layer: QuantumLayer) -> QuantumLayer:
+    """Return a layer with weights of its own, which start as this one's."""
+    # A pruned layer holds its masked weights as a computed tensor, which deepcopy refuses.
+    computed = [each for each in vars(layer).values() if isinstance(each, Tensor)]
+    return deepcopy(layer, {id(each): each.detach().clone() for each in computed})
 
 
 def _under_autocast(x: Tensor) -> bool:

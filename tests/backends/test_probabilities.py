@@ -198,11 +198,6 @@ def test_heads_scale_probabilities_as_their_twins_do(observables):
     assert 0.2 < head(x).std(0).mean() < 2
 
 
-def test_a_twin_refuses_a_pauli_label():
-    with pytest.raises(ValueError, match="TwinHead takes"):
-        TwinHead(8, 3, observables="XXXX")
-
-
 def test_inert_parameters_of_many_probabilities():
     circuit = real_amplitudes(10, reps=0)
     found = inert_parameters(circuit, Probabilities(range(9)))

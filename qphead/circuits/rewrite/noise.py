@@ -6,6 +6,7 @@ names of ``NoiseModel`` are here.
 """
 
 from collections.abc import Collection, Iterator
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ from qiskit.quantum_info import Kraus, Operator, SuperOp
 from qphead.circuits.rewrite.steps import Step, final_measurements, flattened, is_gate
 
 MAX_CHANNEL_QUBITS, MAX_DENSITY_QUBITS = 5, 12
+
+
+class UnmatchedNoiseError(ValueError):
+    """No gate of the circuit has any of a noise model's errors."""
 
 
 class Detector(NamedTuple):
@@ -58,6 +63,17 @@ def checked_noise_model(model: object) -> Any:
     return None if model.is_ideal() else model
 
 
+def without_gate_errors(model: Any) -> Any:
+    """Return a copy of a ``NoiseModel`` that has only its errors of measurement and readout."""
+    own = copy(model)
+    own._custom_noise_passes = []
+    own._default_quantum_errors, own._local_quantum_errors = (
+        {name: error for name, error in errors.items() if name == "measure"}
+        for errors in (model._default_quantum_errors, model._local_quantum_errors)
+    )
+    return own
+
+
 def with_noise(circuit: QuantumCircuit, measured: Collection[int], model: Any) -> NoisyCircuit:
     """Return the circuit with the errors of ``model``, if the qubits ``measured`` are read last.
 
@@ -80,7 +96,7 @@ def with_noise(circuit: QuantumCircuit, measured: Collection[int], model: Any) -
     detectors = {qubit: errors.detector(qubit) for qubit in read}
     if model is not None and not (gates_match if errors.names - {"measure"} else errors.matched):
         found = sorted({_key(step.operation) for step in steps if step.qubits})
-        raise ValueError(
+        raise UnmatchedNoiseError(
             f"The noise model matches no gate of the circuit. It has errors on "
             f"{sorted(model.noise_instructions)}, for qubits {model.noise_qubits or 'of any index'}"
             f", but the circuit has {found}. Put errors on those, or transpile the circuit to the "

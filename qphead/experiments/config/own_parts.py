@@ -17,6 +17,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from torch import nn
 
 from qphead.circuits import Encoding
+from qphead.controls import CONTROLS
 from qphead.experiments.config.own.circuit import OwnCircuit, input_parameters
 from qphead.experiments.config.own.code import FILE_REFERENCE, OwnCode, located_error
 from qphead.experiments.config.parts import HeadConfig, ModelConfig, ReadoutConfig
@@ -39,18 +40,21 @@ class CircuitHeadConfig(ReadoutConfig):
     Attributes:
         inputs: The parameters that take the features, as for `input_parameters`. All others are
             trained.
+        control: The control to make from the circuit, in place of the `QPHead`.
     """
-
-    module = QPHead
 
     name: Literal["circuit"] = "circuit"
     circuit: OwnCircuit
     inputs: str = ""
+    control: Literal["none", "frozen", "unentangled", "bottleneck", "twin"] = "none"
 
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:
         input_parameters(self.circuit.circuit, self.inputs)
         return self
+
+    def build(self, in_features: int, num_classes: int) -> nn.Module:
+        return CONTROLS.get(self.control, QPHead)(in_features, num_classes, **self.arguments())
 
     def arguments(self) -> Settings:
         circuit = self.circuit.circuit

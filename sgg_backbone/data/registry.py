@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sgg_backbone.data import formats
-from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.errors import DataError, listing
 
 if TYPE_CHECKING:  # The command's help lists the formats, and should not wait for NumPy.
     from sgg_backbone.data.dataset import Dataset
     from sgg_backbone.data.readers.format import Format
     from sgg_backbone.data.vocabulary import Vocabulary
+
+
+_RUN_VOCABULARY = "vocabulary.json"
 
 
 class _Registry(UserDict[str, Any]):
@@ -45,9 +48,11 @@ def load_dataset(path: str | Path, format: "str | Format | None" = None) -> "Dat
     from sgg_backbone.data.readers.source import Source
 
     path, candidates = Path(path).expanduser(), _candidates(format)
-    advice = "Give a file or a folder of: " + "; ".join(each.description for each in candidates)
+    advice = "Give a file or a folder in one of these formats:" + listing(
+        [each.description for each in candidates]
+    )
     if not path.exists():
-        raise DataError(f"{path} does not exist. {advice}.")
+        raise DataError(f"{path} does not exist. {advice}")
     source = Source(path)
     for each in candidates:
         if files := each.find(source):
@@ -58,12 +63,18 @@ def load_dataset(path: str | Path, format: "str | Format | None" = None) -> "Dat
                 )
             return dataset
     problem = "holds no annotations" if path.is_dir() else "does not hold annotations"
-    raise DataError(f"{path} {problem} that can be read. {advice}.")
+    raise DataError(f"{path} {problem} that can be read. {advice}")
 
 
 def load_vocabulary(path: str | Path, format: "str | Format | None" = None) -> "Vocabulary":
-    """Read the vocabulary of a data set, or of a file of names such as VG150's dictionary."""
+    """Read the vocabulary of a data set, a run folder, or a file such as VG150's dictionary."""
+    from sgg_backbone.data.readers.records import read_records
+    from sgg_backbone.data.vocabulary import Vocabulary
+
     path = Path(path).expanduser()
+    file = path / _RUN_VOCABULARY if (path / "run.json").is_file() else path
+    if file.name == _RUN_VOCABULARY:
+        return read_records(file, Vocabulary)
     for each in _candidates(format):
         if each.read_vocabulary and (vocabulary := each.read_vocabulary(path)):
             return vocabulary

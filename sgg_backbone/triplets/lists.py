@@ -1,6 +1,5 @@
 """Reading a published list of zero-shot triplets."""
 
-import csv
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,10 +10,9 @@ import numpy as np
 from sgg_backbone.data import Vocabulary
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.io.errors import DataError, located
-from sgg_backbone.io.files import open_text
+from sgg_backbone.io.tables import find_table
 
 _ROLES = ("subject", "predicate", "object")
-_SEPARATORS = ",;\t"
 # "1.000" and "1,000" are each one in some countries, and a thousand in others.
 _AMBIGUOUS = re.compile(r"\d{1,3}[.,]\d{3}")
 
@@ -38,36 +36,26 @@ def read_triplet_counts(path: str | Path, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def _read(path: str | Path, vocabulary: Vocabulary, counted: bool) -> np.ndarray:
-    lines = _lines(path)
-    # numpy.savetxt puts "# " in front of its header.
-    first = lines.pop(min(lines)) if lines else []
-    header = [name_key(cell).lstrip("# ").replace(" ", "_") for cell in first]
+    table = find_table(path, lambda cells: any(each.startswith(_ROLES) for each in _names(cells)))
+    if table is None:
+        raise DataError(f"{path} needs a first line that names a column subject or subject_idx.")
+    header = _names(table.header)
     with located(path):
         columns = [_role_column(header, role, vocabulary) for role in _ROLES]
         if counted:
             columns.append((_place(header, "count"), _whole_number))
     rows = []
-    for number, cells in lines.items():
+    for number, cells in table.rows():
         with located(f"{path}, line {number}"):
-            if "".join(cells[len(header) :]).strip():
-                raise DataError(f"{len(cells)} cells, but the header names {len(header)}.")
-            cells += [""] * len(header)
             rows.append([parse(cells[place]) for place, parse in columns])
     if not rows:
         raise DataError(f"{path} lists no triplet.")
     return np.array(rows)
 
 
-def _lines(path: str | Path) -> dict[int, list[str]]:
-    """Return the cells of each line that has any, by its number."""
-    try:
-        with open_text(path) as file:
-            separator = max(_SEPARATORS, key=next(filter(str.strip, file), "").count)
-            file.seek(0)
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-            return {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
-    except (UnicodeError, csv.Error) as error:
-        raise DataError(f"{path} is not CSV text: {error}. Save it as CSV in UTF-8.") from None
+def _names(cells: list[str]) -> list[str]:
+    # numpy.savetxt puts "# " in front of its header.
+    return [name_key(cell).lstrip("# ").replace(" ", "_") for cell in cells]
 
 
 def _place(header: list[str], *names: str) -> int:

@@ -49,7 +49,7 @@ def convert(
     classes: Annotated[int | None, typer.Option(min=1, help="Keep the N commonest.")] = None,
     predicates: Annotated[int | None, typer.Option(min=1, help="Keep the N commonest.")] = None,
     vocabulary: Annotated[
-        Path | None, typer.Option(help="Keep the names of this VG150 dictionary or data set.")
+        Path | None, typer.Option(help="Keep the names of this run, data set or VG150 dictionary.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

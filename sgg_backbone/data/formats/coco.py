@@ -1,6 +1,6 @@
 """COCO with relations: ``rel_categories`` and ``rel_annotations`` beside the usual keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired
@@ -66,16 +66,27 @@ class _File(TypedDict):
 
 
 def _is_coco(content: Any) -> bool:
-    return isinstance(content, dict) and not _File.__required_keys__.isdisjoint(content)
+    return isinstance(content, dict) and bool(
+        content.keys() & {"rel_categories", "rel_annotations"}
+    )
 
 
 def _read(found: list[Path], source: Source) -> Dataset:
-    """Read one file for each split. Their categories are joined by name, not by id."""
-    files = files_by_split(found)
+    return read_coco(files_by_split(found), lambda _, file: source.pop_json(file), source.path)
+
+
+def read_coco(files: Mapping[str, Path], load: Callable[[str, Path], Any], source: Path) -> Dataset:
+    """Read one file for each split. Their categories are joined by name, not by id.
+
+    Args:
+        files: By split.
+        load: Gives the parsed content of a split's file.
+        source: The file or folder that the user named.
+    """
     contents, classes, predicates = {}, {}, {}
-    for file in files.values():
+    for split, file in files.items():
         with located(file):
-            contents[file] = content = validated(source.pop_json(file), _File)
+            contents[file] = content = validated(load(split, file), _File)
             classes[file] = category_names(content["categories"], "categories")
             predicates[file] = category_names(content["rel_categories"], "rel_categories")
     vocabulary = Vocabulary.from_names(
@@ -91,9 +102,9 @@ def _read(found: list[Path], source: Source) -> Dataset:
             places = (file.parent, file.parent / "images", file.parent / split)
             images = _images(content["images"], places)
             _annotate(images, content, label_of, predicate_of)
-            scenes = join_records(list(images.values()), source.path, *places)
-            splits[split] = _with_arrays(scenes, content, file.parent, source.path)
-    return Dataset(vocabulary, splits, str(source.path))
+            scenes = join_records(list(images.values()), source, *places)
+            splits[split] = _with_arrays(scenes, content, file.parent, source)
+    return Dataset(vocabulary, splits, str(source))
 
 
 def _annotate(
@@ -186,5 +197,8 @@ def _dangling(record: str, fields: Mapping[str, Any], key: str, table: str) -> D
 
 
 FORMAT = Format(
-    "COCO with relations", lambda source: source.json_files(_is_coco), _read, priority=-2
+    "COCO with relations, in rel_categories and rel_annotations",
+    lambda source: source.json_files(_is_coco),
+    _read,
+    priority=-3,
 )

@@ -137,4 +137,4 @@ def _numbered(splits: dict[str, Scenes], source: Source) -> Vocabulary:
     )
 
 
-FORMAT = Format("per-image .npz", lambda source: source.files(r".*\.npz"), _read, priority=-4)
+FORMAT = Format("per-image .npz", lambda source: source.files(r".*\.npz"), _read, priority=-5)

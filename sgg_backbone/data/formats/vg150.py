@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from sgg_backbone.data.dataset import MAX_VALIDATION_IMAGES, SPLITS, Dataset, Omission
 from sgg_backbone.data.readers.confinement import confined
-from sgg_backbone.data.readers.folders import child, find_photos, named, visible
+from sgg_backbone.data.readers.folders import child, named, photo_paths, visible
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.records import Name, read_records
 from sgg_backbone.data.readers.source import Source
@@ -86,14 +86,6 @@ def photo_folders(folder: Path) -> list[Path]:
     nested = (folder, folder / "images", folder / "images2")
     places = [base / name for base in nested for name in PHOTO_FOLDERS] + [folder / "images"]
     return [place for place in places if place.is_dir()]
-
-
-def photo_paths(places: list[Path], names: list[str]) -> tuple[Path, ...]:
-    """Return where each named photo lies or should lie; nothing if there are no ``places``."""
-    if not places:
-        return ()
-    found = find_photos(places, names)
-    return tuple(photo or places[0] / name for photo, name in zip(found, names, strict=True))
 
 
 def _tables(file: Path) -> dict[str, np.ndarray]:

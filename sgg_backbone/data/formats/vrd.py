@@ -13,7 +13,9 @@ from sgg_backbone.data.readers.records import (
     Box,
     ImageRecord,
     Name,
+    has_record,
     join_records,
+    look_up,
     numbering,
     read_records,
     validated,
@@ -40,8 +42,13 @@ class _Size(TypedDict):
 
 
 def _is_vrd(content: Any) -> bool:
-    """Whether it maps names to lists. Other formats do too, so this one has a low priority."""
-    return isinstance(content, dict) and (not content or list in map(type, content.values()))
+    """Whether it maps names to lists of relations, which may all be empty."""
+    if not isinstance(content, dict):
+        return False
+    lists = content.values()
+    return all(each == [] for each in lists) or any(
+        has_record(each, "subject", "predicate", "object") for each in lists
+    )
 
 
 def _read(files: list[Path], source: Source) -> Dataset:
@@ -79,7 +86,7 @@ def _images(
             try:
                 subject = _add_object(image, relation["subject"], label_of)
                 object_ = _add_object(image, relation["object"], label_of)
-                predicate = _look_up(predicate_of, relation["predicate"], "predicate")
+                predicate = look_up(predicate_of, relation["predicate"], "predicate")
             except DataError as error:
                 raise DataError(f"image {name!r}, relation {row}: {error}") from None
             image.relations.append((subject, object_, predicate))
@@ -89,14 +96,8 @@ def _images(
 
 def _add_object(image: ImageRecord, record: _Object, label_of: Mapping[int, int]) -> int:
     top, bottom, left, right = record["bbox"]
-    box, label = (left, top, right, bottom), _look_up(label_of, record["category"], "category")
+    box, label = (left, top, right, bottom), look_up(label_of, record["category"], "category")
     return image.add_box((label, box), box, label)
-
-
-def _look_up(table: Mapping[int, int], number: int, kind: str) -> int:
-    if number not in table:
-        raise DataError(f"{kind} {number} is not among the {len(table)} listed, counted from 0.")
-    return table[number]
 
 
 def _names(folder: Path, name: str) -> list[str]:
@@ -120,4 +121,6 @@ def _photo_folder(folder: Path, split: str) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_dir()), None)
 
 
-FORMAT = Format("VRD JSON", lambda source: source.json_files(_is_vrd), _read, priority=-3)
+FORMAT = Format(
+    "VRD's annotations_SPLIT.json", lambda source: source.json_files(_is_vrd), _read, priority=-4
+)

@@ -83,3 +83,11 @@ def find_photos(places: Sequence[Path], names: Sequence[str]) -> list[Path | Non
         return folder / last if last in found else folder / found[0] if len(found) == 1 else None
 
     return [next(filter(None, (find(place, name) for place in places)), None) for name in names]
+
+
+def photo_paths(places: Sequence[Path], names: Sequence[str]) -> tuple[Path, ...]:
+    """Return where each named photo lies or should lie; nothing if there are no ``places``."""
+    if not places:
+        return ()
+    found = find_photos(places, names)
+    return tuple(photo or places[0] / name for photo, name in zip(found, names, strict=True))

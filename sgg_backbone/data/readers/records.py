@@ -1,6 +1,6 @@
 """Validating JSON records, and collecting them into scenes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from sgg_backbone.data.readers.confinement import confined
+from sgg_backbone.data.readers.folders import photo_paths
 from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import index_of, name_key, tidy
 from sgg_backbone.io.arrays import offsets_of
@@ -54,6 +55,13 @@ def validated(content: Any, schema: type[T]) -> T:
         raise DataError(f"at {record}: {first['msg']}{found}.") from None
 
 
+def has_record(content: Any, *keys: str) -> bool:
+    """Whether parsed JSON is a list in which some record has all the ``keys``."""
+    return isinstance(content, list) and any(
+        isinstance(record, dict) and all(key in record for key in keys) for record in content
+    )
+
+
 def read_records(file: Path, schema: type[T]) -> T:
     """Read a JSON file, and validate it against ``schema``."""
     content = read_json(file)
@@ -76,6 +84,23 @@ def numbering(names: Mapping[Any, str], vocabulary: Sequence[str]) -> dict[Any, 
     return {id_: index[key] for id_, name in names.items() if (key := name_key(name)) in index}
 
 
+def look_up(table: Mapping[int, T], number: int, kind: str) -> T:
+    """Return the entry for an index into a list of names."""
+    if number not in table:
+        raise DataError(f"{kind} {number} is not among the {len(table)} listed, counted from 0.")
+    return table[number]
+
+
+def check_ends(relations: Iterable[Sequence[int]], num_boxes: int) -> None:
+    """Refuse a relation whose first two numbers are not indices of an image's boxes."""
+    for row, (subject, object_, *_) in enumerate(relations):
+        if not (0 <= subject < num_boxes and 0 <= object_ < num_boxes):
+            raise DataError(
+                f"relation {row} joins boxes {subject} and {object_}, but the image has "
+                f"{num_boxes}, counted from 0."
+            )
+
+
 @dataclass(slots=True)
 class ImageRecord:
     """One image, while its boxes and relations are being collected."""
@@ -95,6 +120,15 @@ class ImageRecord:
             self.boxes.append(box)
             self.labels.append(label)
         return place
+
+
+def join_with_photos(images: Sequence[ImageRecord], source: Path, places: Iterable[Path]) -> Scenes:
+    """Return the images as one split, with the photos of their names in any of ``places``."""
+    folders = list(filter(Path.is_dir, places))
+    photos = photo_paths(folders, [image.name for image in images])
+    for image, photo in zip(images, photos, strict=False):
+        image.photo = photo
+    return join_records(images, source, *folders)
 
 
 def join_records(images: Sequence[ImageRecord], *folders: Path) -> Scenes:

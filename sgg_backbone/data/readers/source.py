@@ -9,7 +9,14 @@ from sgg_backbone.data.readers.folders import folder_split, named, split_named, 
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.io.files import read_json
 
-_USUAL_NAMES = (r"relationships\.json", r"annotations_[a-z]+\.json")
+# Published folders hold further JSON files, so the first of these names that a folder has is read.
+_USUAL_NAMES = (
+    r"relationships\.json",
+    r"annotations_[a-z]+\.json",
+    r"scene_graphs\.json",
+    r"[a-z]+_scenegraphs\.json",
+    r"psg\.json",
+)
 _COMPANIONS = r"(objects|predicates|categories|image_data|.*_image_metadata|.*dicts.*)\.json"
 
 

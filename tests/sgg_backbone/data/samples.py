@@ -100,6 +100,103 @@ def coco(images=IMAGES, name="train/_annotations.coco.json"):
     return {name: content}
 
 
+def _objects(image):
+    return [
+        ({"x": x1, "y": y1, "w": x2 - x1, "h": y2 - y1}, CLASSES[label - 1])
+        for (x1, y1, x2, y2), label in zip(*image[:2], strict=True)
+    ]
+
+
+def scene_graphs(images=IMAGES):
+    rows = [
+        {
+            "image_id": i,
+            "objects": [
+                {"object_id": 9 - j, "names": [name, "thing"], **box}
+                for j, (box, name) in enumerate(_objects(image))
+            ],
+            "relationships": [
+                {"subject_id": 9 - s, "predicate": PREDICATES[p - 1], "object_id": 9 - o}
+                for s, o, p in image[2]
+            ],
+        }
+        for i, image in enumerate(images)
+    ]
+    return {"scene_graphs.json": rows}
+
+
+def gqa(images=IMAGES):
+    def objects(image):
+        found = [{"name": name, "relations": [], **box} for box, name in _objects(image)]
+        for s, o, p in image[2]:
+            found[s]["relations"].append({"name": PREDICATES[p - 1], "object": str(90 - o)})
+        return {str(90 - j): each for j, each in enumerate(found)}
+
+    size = {"width": 320, "height": 240}
+    content = {str(i): {"objects": objects(image), **size} for i, image in enumerate(images)}
+    return {"train_sceneGraphs.json": content}
+
+
+def johnson(images=IMAGES):
+    rows = [
+        {
+            "filename": f"{i}.jpg",
+            "width": 320,
+            "height": 240,
+            "objects": [
+                {"bbox": box, "names": [name + " 2" * (i > 0)]} for box, name in _objects(image)
+            ],
+            "relationships": [
+                {"objects": [s, o], "relationship": PREDICATES[p - 1]} for s, o, p in image[2]
+            ],
+        }
+        for i, image in enumerate(images)
+    ]
+    return {"sg_train_annotations.json": rows}
+
+
+def psg(images=IMAGES):
+    rows = [
+        {
+            "image_id": str(i),
+            "file_name": f"train2017/{i}.jpg",
+            "width": 320,
+            "height": 240,
+            "annotations": [
+                {"bbox": list(box), "bbox_mode": 0, "category_id": label - 1}
+                for box, label in zip(boxes, labels, strict=True)
+            ],
+            "relations": [[s, o, p - 1] for s, o, p in relations],
+        }
+        for i, (boxes, labels, relations) in enumerate(images)
+    ]
+    names = {"thing_classes": CLASSES[:2], "stuff_classes": CLASSES[2:]}
+    names["predicate_classes"] = list(PREDICATES)
+    return {"psg.json": {"data": rows, "test_image_ids": [], **names}}
+
+
+def reltr(images=IMAGES):
+    """As for Visual Genome, whose list of predicates starts with background."""
+    (boxes,) = coco(images).values()
+    del boxes["rel_categories"], boxes["rel_annotations"]
+    relations = {str(10 * i): list(map(list, image[2])) for i, image in enumerate(images)}
+    listed = {"train": relations, "rel_categories": ["__background__", *PREDICATES]}
+    return {"rel.json": listed, "train.json": boxes}
+
+
+def table(images=IMAGES, separator=","):
+    """Return the text of a CSV file, which has no place for an image with no relations."""
+    sides = [
+        f"{role}_{side}" for role in ("subject", "object") for side in ("x1", "y1", "x2", "y2")
+    ]
+    rows = [["image", "subject", "predicate", "object", *sides]]
+    for i, (boxes, labels, relations) in enumerate(images):
+        for s, o, p in relations:
+            words = CLASSES[labels[s] - 1], PREDICATES[p - 1], CLASSES[labels[o] - 1]
+            rows.append([f"{i}.jpg", *words, *boxes[s], *boxes[o]])
+    return "".join(separator.join(map(str, row)) + "\n" for row in rows)
+
+
 def vg150_tables(images=IMAGES):
     tables = {"split": np.zeros(len(images), int)}
     for kind, column in (("box", 0), ("rel", 2)):

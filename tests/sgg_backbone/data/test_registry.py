@@ -22,6 +22,8 @@ def write_sample(name, folder):
     """Write `samples.IMAGES`. A new JSON format needs a function of its name in `samples`."""
     if name == "npz":
         write_npz(folder)
+    elif name == "table":
+        (folder / "relations.csv").write_text(samples.table(), "utf-8")
     elif name == "vg150":
         samples.write_vg150(folder, samples.vg150_tables())
     else:
@@ -32,11 +34,11 @@ def write_sample(name, folder):
 def test_each_format_reads_its_own_files_and_no_others(tmp_path, name):
     write_sample(name, tmp_path)
     for choice in (None, name, FORMATS[name]):
-        assert load_dataset(tmp_path, choice).split("train").relation_counts.tolist() == [2, 0, 1]
+        counts = load_dataset(tmp_path, choice).split("train").relation_counts.tolist()
+        assert counts == ([2, 1] if name == "table" else [2, 0, 1])
         assert load_vocabulary(tmp_path, choice).num_classes == 3
-    # VRD's test of a file is loose, so it claims COCO's and then fails to read them.
     for other in FORMATS.keys() - {name}:
-        with pytest.raises(DataError):
+        with pytest.raises(DataError, match="holds no annotations"):
             load_dataset(tmp_path, other)
 
 
@@ -61,21 +63,21 @@ def test_a_users_format_is_passed_as_an_object_or_registered(table, monkeypatch)
     assert load_dataset(table, TABLE).vocabulary.predicates[1:] == ("wears",)
     with pytest.raises(DataError, match="does not hold annotations"):
         load_dataset(table)
-    monkeypatch.setitem(FORMATS, "table", TABLE)
+    monkeypatch.setitem(FORMATS, "mine", TABLE)
     samples.write(table.parent, samples.vrd())  # The user's format is tried first.
-    for arguments in ([table], [table.parent], [table, "table"]):
+    for arguments in ([table], [table.parent], [table, "mine"]):
         assert load_dataset(*arguments).split("train").triplet_counts().tolist() == [[1, 1, 2, 1]]
         assert load_vocabulary(*arguments).classes[1:] == ("person", "hat")
 
 
 def test_a_new_file_among_the_formats_is_registered_and_imported_only_when_used(table):
-    (table.parent / "table.py").write_text(f"from {__name__} import TABLE as FORMAT")
+    (table.parent / "mine.py").write_text(f"from {__name__} import TABLE as FORMAT")
     program = f"""
 import sys
 from {formats.__name__} import __path__
 __path__.append({str(table.parent)!r})
 from sgg_backbone.data import FORMATS, load_dataset
-assert "table" in FORMATS and "numpy" not in sys.modules
+assert "mine" in FORMATS and "numpy" not in sys.modules
 print(load_dataset({str(table)!r}).vocabulary.predicates[1])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -83,12 +85,16 @@ print(load_dataset({str(table)!r}).vocabulary.predicates[1])
 
 
 def test_missing_empty_and_foreign_paths_get_the_list_of_formats(tmp_path, monkeypatch):
-    monkeypatch.setitem(FORMATS, "table", TABLE)
+    monkeypatch.setitem(FORMATS, "mine", TABLE)
     (tmp_path / "empty").mkdir()
     for path, message in [
         (tmp_path / "nothing", "does not exist"),
         (tmp_path / "empty", "holds no annotations"),
         (samples.save(tmp_path / "settings.json", {"lr": 1}), "does not hold annotations"),
+        (samples.save(tmp_path / "lists.json", {"sizes": [1, 2]}), "does not hold annotations"),
+        (samples.save(tmp_path / "a.json", samples.reltr()["train.json"]), "does not hold"),
+        (samples.save(tmp_path / "b.json", [{"caption": "a hat"}]), "does not hold annotations"),
+        (samples.save(tmp_path / "c.csv", "subject,predicate,object"), "does not hold annotations"),
     ]:
         with pytest.raises(DataError, match=message) as caught:
             load_dataset(path)

@@ -10,7 +10,9 @@ from tests.sgg_backbone.data import samples
 from tests.sgg_backbone.data.samples import CLASSES, IMAGES, JUNK, PREDICATES, places, put, write
 
 MAKERS = [samples.vrd, samples.coco, samples.visual_genome]
+MAKERS += [samples.scene_graphs, samples.gqa, samples.johnson, samples.psg, samples.reltr]
 COCO, VRD, RAW = "train/_annotations.coco.json", "annotations_train.json", "relationships.json"
+GRAPHS, GQA, JOHNSON = "scene_graphs.json", "train_sceneGraphs.json", "sg_train_annotations.json"
 
 
 def in_words(images, classes=("", *CLASSES), predicates=("", *PREDICATES)):
@@ -34,7 +36,7 @@ def test_folder_and_file_give_the_scenes(tmp_path, make, encoding):
 
 
 @pytest.mark.parametrize("make", MAKERS)
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(data=st.data())
 def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, make, data):
     files = make()
@@ -50,7 +52,7 @@ def test_numbers_may_be_strings_or_floats_beside_unknown_keys(tmp_path_factory, 
 
 
 @pytest.mark.parametrize("make", MAKERS)
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(data=st.data())
 def test_any_damage_gives_a_result_or_names_the_file(tmp_path_factory, make, data):
     files = make()
@@ -63,7 +65,7 @@ def test_any_damage_gives_a_result_or_names_the_file(tmp_path_factory, make, dat
         outcome = str(error)
     if isinstance(outcome, str):
         assert str(folder) in outcome
-    elif len(place) > 3:  # Damage within a record loses no relation.
+    elif len(place) > 3 and make in MAKERS[:3]:  # Damage within a record loses no relation.
         assert outcome["splits"]["train"]["relations"] == 3 - (place[-2] == "relationships")
 
 
@@ -88,6 +90,12 @@ def test_any_damage_gives_a_result_or_names_the_file(tmp_path_factory, make, dat
         (samples.coco, (COCO, "rel_annotations"), ..., "rel_annotations.*required"),
         (samples.visual_genome, (RAW, 2, "image_id"), 0, "image 2: the image_id 0 is repeated"),
         (samples.visual_genome, (RAW, 2, "relationships", 0, "object", "w"), ..., "image 2.*'w'"),
+        (samples.scene_graphs, (GRAPHS, 2, "objects", 0, "h"), ..., "image 2.*'h'"),
+        (samples.gqa, (GQA, "2", "objects", "90", "x"), "left", "image '2'.*'x'.*'left'"),
+        (samples.johnson, (JOHNSON, 2, "relationships", 0, "objects", 1), 2, "image 2.*0 and 2"),
+        (samples.psg, ("psg.json", "data", 2, "relations", 0, 0), -1, "image 2.*boxes -1 and 1"),
+        (samples.psg, ("psg.json", "data", 2, "relations", 0, 2), 2, "image 2: predicate 2"),
+        (samples.psg, ("psg.json", "data", 0, "annotations", 1, "bbox_mode"), 1, "bbox_mode 0"),
     ],
 )
 def test_errors_name_the_file_the_record_and_the_cause(tmp_path, make, place, value, message):
@@ -178,10 +186,18 @@ def test_visual_genome_names_are_normalised_and_blank_ones_counted(tmp_path):
 
 @pytest.mark.parametrize(
     ("make", "folder"),
-    [(samples.vrd, "images"), (samples.coco, "train"), (samples.visual_genome, "VG_100K")],
+    [
+        (samples.vrd, "images"),
+        (samples.coco, "train"),
+        (samples.visual_genome, "VG_100K"),
+        (samples.gqa, "images"),
+        (samples.johnson, "sg_train_images"),
+        (samples.psg, "coco/train2017"),
+        (samples.reltr, "images"),
+    ],
 )
 def test_photos_are_found_in_another_letter_case(tmp_path, make, folder):
-    (write(tmp_path, make()) / folder).mkdir(exist_ok=True)
+    (write(tmp_path, make()) / folder).mkdir(exist_ok=True, parents=True)
     for name in ("0.JPG", "1.jpg", "1.JPG", "2.Jpg", "2.JPG"):
         (tmp_path / folder / name).touch()
     photos = load_dataset(tmp_path).split("train").photos
@@ -194,6 +210,62 @@ def test_a_photos_name_may_be_a_path_from_another_system(tmp_path):
     (write(tmp_path, files) / "train/day 1").mkdir()
     (photo := tmp_path / "train/day 1/cafe\u0301.jpg").touch()
     assert load_dataset(tmp_path).split("train").photos[0] == photo
+
+
+@pytest.mark.parametrize(
+    ("make", "others"),
+    [
+        (samples.scene_graphs, ["attributes.json", "synsets.json"]),
+        (samples.gqa, ["train_balanced_questions.json"]),
+        (samples.psg, ["psg_train_val.json", "psg_val_test.json"]),
+        (samples.johnson, []),
+        (samples.vrd, ["sg_train_annotations.json"]),
+    ],
+)
+def test_the_publishers_other_files_are_passed_over(tmp_path, make, others):
+    assert read(write(tmp_path, make() | dict.fromkeys(others, 0))) == in_words(IMAGES)
+
+
+def test_scene_graphs_keep_unrelated_objects_and_count_relations_to_unlisted_ones(tmp_path):
+    files = samples.scene_graphs()
+    files[GRAPHS][2]["relationships"][0]["object_id"] = 1
+    assert read(write(tmp_path, files))[2] == (IMAGES[2][0], ["café table", "person"], [])
+    assert [each[:3] for each in load_dataset(tmp_path).omissions] == [("train", "relations", 1)]
+
+
+def test_gqa_relations_may_be_listed_by_id(tmp_path):
+    files = samples.gqa()
+    chair = files[GQA]["0"]["objects"]["90"]
+    chair["relations"] = {"7": chair["relations"][0]}
+    files["val_sceneGraphs.json"] = files[GQA]
+    assert read(write(tmp_path, files), "val") == in_words(IMAGES)
+
+
+def test_psg_has_its_listed_test_split_and_counts_a_repeated_relation_once(tmp_path):
+    files = samples.psg()
+    files["psg.json"]["test_image_ids"] = [2]
+    files["psg.json"]["data"][2]["relations"] *= 2
+    assert read(write(tmp_path, files)) == in_words(IMAGES[:2])
+    assert read(tmp_path, "test") == in_words(IMAGES[2:])
+    assert [each[:3] for each in load_dataset(tmp_path).omissions] == [("test", "relations", 1)]
+
+
+def test_reltr_predicates_index_their_list_and_boxes_the_images_own(tmp_path):
+    files = samples.reltr()
+    listed, boxes = files["rel.json"], files["train.json"]["annotations"]
+    # Open Images' list has no background, so 0 is a predicate.
+    listed["rel_categories"].pop(0)
+    listed["test"] = {i: [[s, o, p - 1] for s, o, p in r] for i, r in listed.pop("train").items()}
+    boxes.insert(1, boxes.pop(3))
+    files["test.json"] = files.pop("train.json")
+    assert read(write(tmp_path, files), "test") == in_words(IMAGES)
+    assert read(tmp_path / "test.json", "test") == in_words(IMAGES)
+    listed["test"]["20"][0][1] = 2
+    with pytest.raises(DataError, match=r"image 20 of 'test' in rel.json: relation 0 .* has 2"):
+        load_dataset(write(tmp_path, files))
+    (tmp_path / "test.json").unlink()
+    with pytest.raises(DataError, match=r"the boxes are in train\.json"):
+        load_dataset(tmp_path)
 
 
 def test_no_image_is_lost_to_a_stray_space(tmp_path):

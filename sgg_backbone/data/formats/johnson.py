@@ -1,0 +1,67 @@
+"""The real-world scene graphs of Johnson et al. (CVPR 2015), whose photos VRD also uses."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from sgg_backbone.data.dataset import Dataset
+from sgg_backbone.data.readers.folders import files_by_split
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.free_text import Collector, Named, Rectangle, corners, first_name
+from sgg_backbone.data.readers.records import ImageRecord, Name, check_ends, has_record, validated
+from sgg_backbone.data.readers.source import Source
+from sgg_backbone.io.errors import located
+
+# A number after a name tells an image's objects apart: "truck 2" is a truck.
+_INSTANCE = re.compile(r"(?<=\S)\s+\d+\s*$")
+
+
+class _Object(Named):
+    bbox: Rectangle
+
+
+class _Relation(TypedDict):
+    objects: tuple[int, int]
+    relationship: str
+
+
+class _Image(TypedDict):
+    filename: Name
+    width: float
+    height: float
+    objects: list[_Object]
+    relationships: list[_Relation]
+
+
+def _image(row: int, content: Any, found: Collector) -> ImageRecord:
+    with located(f"image {row}"):
+        record = validated(content, _Image)
+        check_ends([each["objects"] for each in record["relationships"]], len(record["objects"]))
+    image = ImageRecord(record["filename"], (record["width"], record["height"]))
+    for place, each in enumerate(record["objects"]):
+        found.add_box(image, place, corners(each["bbox"]), _INSTANCE.sub("", first_name(each)))
+    for relation in record["relationships"]:
+        subject, object_ = relation["objects"]
+        found.add_relation(image, subject, relation["relationship"], object_)
+    return image
+
+
+def _read(files: list[Path], source: Source) -> Dataset:
+    found = Collector(source.path)
+    for split, file in files_by_split(files).items():
+        found.split = split
+        with located(file):
+            images = [_image(*each, found) for each in enumerate(source.pop_json(file))]
+            places = [file.parent / name for name in (f"sg_{found.split}_images", "images")]
+            found.add_split(images, places)
+    return found.dataset()
+
+
+FORMAT = Format(
+    "Johnson et al.'s sg_SPLIT_annotations.json",
+    lambda source: source.json_files(lambda each: has_record(each, "filename", "relationships")),
+    _read,
+    priority=-3,
+)

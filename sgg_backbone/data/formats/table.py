@@ -1,0 +1,144 @@
+"""CSV tables with one relation a row, in Open Images' columns or plainer ones."""
+
+import re
+from collections.abc import Sequence
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+
+from sgg_backbone.data.dataset import SPLITS, Dataset
+from sgg_backbone.data.readers.columns import Columns, Numbers, is_header
+from sgg_backbone.data.readers.confinement import confined
+from sgg_backbone.data.readers.folders import (
+    files_by_split,
+    find_photos,
+    folder_split,
+    named,
+    photo_paths,
+    split_named,
+    visible,
+)
+from sgg_backbone.data.readers.format import Format
+from sgg_backbone.data.readers.free_text import Collector
+from sgg_backbone.data.readers.records import Box, ImageRecord
+from sgg_backbone.data.readers.source import Source
+from sgg_backbone.io.errors import DataError, located
+from sgg_backbone.io.photos import SUFFIXES, photo_size
+from sgg_backbone.io.tables import Table, find_table
+
+NOMINAL_SIDE = 1024
+"""The width and height of an image whose boxes are fractions, and whose size is unknown."""
+
+_CLASS_ID = re.compile(r"/[mg]/\w+")
+
+
+def _find(source: Source) -> list[Path]:
+    files = source.files(r".*\.[ct]sv") if source.path.is_dir() else source.entries
+    return [file for file in files if file.is_file() and find_table(file, is_header)]
+
+
+def _class_names(folder: Path) -> dict[str, str]:
+    """Return the names of Open Images' class ids. Older lists of them have no header."""
+    names = {}
+    for file in named(visible(folder), r".*class.descriptions.*\.csv"):
+        if table := find_table(file, lambda cells: len(cells) > 1):
+            rows = [table.header, *(cells for _, cells in table.rows())]
+            names |= {id_.strip(): name for id_, name, *_ in rows if _CLASS_ID.match(id_.strip())}
+    return names
+
+
+def _box(values: Sequence[float], by_size: bool) -> Box:
+    x, y, third, fourth = values
+    return (x, y, x + third, y + fourth) if by_size else (x, y, third, fourth)
+
+
+def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, list[ImageRecord]]:
+    """Return the images of each split. An object is one distinct name and box in its image."""
+    with located(table.path):
+        columns = Columns.of(table.header)
+    names = _class_names(table.path.parent) if columns.open_images else {}
+    numbers, key = Numbers(table.separator), found.key
+    words_of, numbers_of = itemgetter(*columns.words), itemgetter(*columns.numbers)
+    images: dict[tuple[str, str], ImageRecord] = {}
+    for line, cells in table.rows():
+        try:
+            name, subject, predicate, object_ = words = list(map(str.strip, words_of(cells)))
+            if not all(words):
+                raise DataError(f"{table.header[columns.words[words.index('')]]} is empty.")
+            found.split = default_split if columns.split is None else _split(cells[columns.split])
+            if columns.open_images and key(predicate) == "is":
+                found.omit("relations", "give an attribute, with the predicate 'is'")
+                continue
+            values = numbers.read(numbers_of(cells), line)
+            size = (values[8], values[9]) if len(values) > 8 else None
+            if (image := images.get((found.split, name))) is None:
+                file_name = name if name.lower().endswith(SUFFIXES) else f"{name}.jpg"
+                image = images[found.split, name] = ImageRecord(file_name, size)
+            if size != image.size:
+                raise DataError(f"image {name!r} has the size {size}, but had {image.size} above.")
+        except DataError as error:
+            raise DataError(f"{table.path}, line {line}: {error}") from None
+        first = key(names.get(subject, subject)), _box(values[:4], columns.by_size[0])
+        second = key(names.get(object_, object_)), _box(values[4:8], columns.by_size[1])
+        for end in (first, second):
+            found.add_box(image, end, end[1], end[0])
+        found.add_relation(image, first, predicate, second)
+    splits: dict[str, list[ImageRecord]] = {}
+    for (split, _), image in images.items():
+        splits.setdefault(split, []).append(image)
+    with located(table.path):
+        numbers.require_unambiguous()
+        if not splits:
+            raise DataError("the table lists no relation.")
+    return splits
+
+
+def _split(cell: str) -> str:
+    if not (split := split_named(cell)):
+        raise DataError(f"the split must be one of {', '.join(SPLITS)}, but is {cell!r}.")
+    return split
+
+
+def _photo_folders(folder: Path, split: str, images: list[ImageRecord]) -> list[Path]:
+    """Return the folders that have any of the images' photos."""
+    own = [each for each in visible(folder) if folder_split(each) == split]
+    names = [image.name for image in images]
+    return [each for each in (*own, folder / "images", folder) if any(find_photos([each], names))]
+
+
+def _scale_fractions(images: list[ImageRecord], source: Path, places: list[Path]) -> None:
+    """Turn boxes into pixels of the listed size, or else the photo's, or else a nominal one."""
+    photos = confined(photo_paths(places, [image.name for image in images]), source, *places)
+    for number, image in enumerate(images):
+        size = image.size or (photo_size(photos[number]) if photos else (np.nan, np.nan))
+        w, h = image.size = (NOMINAL_SIDE, NOMINAL_SIDE) if np.isnan(size[0]) else size
+        image.boxes = [(x1 * w, y1 * h, x2 * w, y2 * h) for x1, y1, x2, y2 in image.boxes]
+
+
+def _read(files: list[Path], source: Source) -> Dataset:
+    found, origins = Collector(source.path), dict[str, Path]()
+    for default_split, file in files_by_split(files).items():
+        table = find_table(file, is_header)
+        assert table is not None
+        splits = _read_rows(table, default_split, found)
+        boxes = (box for images in splits.values() for image in images for box in image.boxes)
+        fractions = all(max(box) < 2 for box in boxes)  # Rounding takes some a little past 1.
+        for split, images in splits.items():
+            found.split = split
+            with located(file):
+                if origins.setdefault(found.split, file) != file:
+                    raise DataError(f"{origins[found.split]} has the {found.split} split too.")
+                places = _photo_folders(file.parent, found.split, images)
+                if fractions:
+                    _scale_fractions(images, source.path, places)
+                found.add_split(images, places)
+    return found.dataset()
+
+
+FORMAT = Format(
+    "a CSV table with the columns image, subject, predicate, object and boxes, or Open Images'",
+    _find,
+    _read,
+    priority=-6,
+)

@@ -20,6 +20,7 @@ from qphead.circuits.rewrite.entanglers import without_entanglers
 from qphead.circuits.rewrite.feature_vector import leading_feature_vector
 from qphead.circuits.rewrite.noise import MAX_DENSITY_QUBITS
 from qphead.circuits.rewrite.qubits import operator_on
+from qphead.circuits.rewrite.trainable_part import trainable_part
 from qphead.circuits.rewrite.unitary import unitary_part
 from qphead.circuits.source import Source, read_source
 
@@ -263,22 +264,12 @@ class HeadCircuit:
         """The trainable part, without the encoding.
 
         Of a circuit that was given whole, it is what follows the leading gates that take inputs,
-        with later inputs set to 0.
+        with later inputs held fixed as `trainable_part` says.
         """
         self.check_pure("The ansatz, as diagnostics measure it,")
         if self.layers:
             return _joined(self.layers, self.body.name)
-        inputs, start = set(self.body_inputs), 0
-        for index, instruction in enumerate(self.body.data):
-            used = {p for value in instruction.params for p in getattr(value, "parameters", ())}
-            if used - inputs:
-                break
-            if used:
-                start = index + 1
-        ansatz = QuantumCircuit(self.num_qubits, name=self.body.name)
-        for instruction in self.body.data[start:]:
-            ansatz.append(instruction)
-        return ansatz.assign_parameters(dict.fromkeys(inputs, 0.0), strict=False)
+        return trainable_part(self.body, self.body_inputs)
 
 
 def default_qubits(num_amplitudes: int | None) -> int:

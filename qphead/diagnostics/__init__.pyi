@@ -24,6 +24,7 @@ from .measures.gradients import (
     gradient_variance,
     inert_parameters,
 )
+from .measures.metric import metric_tensor
 from .plots import (
     plot_fidelities,
     plot_fisher_spectrum,
@@ -31,6 +32,8 @@ from .plots import (
     plot_heads,
     plot_sweep,
 )
+from .report.main import diagnose
+from .report.report import Report
 from .standard_gates import with_free_angles, without_idle_qubits
 from .sweeps import Sweep, sweep
 from .trained import LayerDiagnosis, diagnose_layer
@@ -49,8 +52,10 @@ __all__ = [
     "MeyerWallach",
     "ParameterCounts",
     "Profile",
+    "Report",
     "Sweep",
     "device_cost",
+    "diagnose",
     "diagnose_circuit",
     "diagnose_layer",
     "entanglement_entropy",
@@ -59,6 +64,7 @@ __all__ = [
     "gate_counts",
     "gradient_variance",
     "inert_parameters",
+    "metric_tensor",
     "meyer_wallach",
     "page_entropy",
     "parameter_counts",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from qiskit import QuantumCircuit
 
 from qphead.circuits import HeadCircuit
+from qphead.circuits.rewrite.trainable_part import trainable_part
 from qphead.diagnostics.measures.entanglement import checked_subsystem
 from qphead.diagnostics.measures.fidelity import bin_count
 from qphead.diagnostics.measures.fisher import FisherInformation, fisher_information
@@ -19,7 +20,7 @@ from qphead.diagnostics.random_states import Ensemble, sample_count
 from qphead.diagnostics.states import StateFigures, measure_pairs
 
 # A gradient costs about three states, and this many give the mean variance to a few percent.
-_MAX_GRADIENTS = 1000
+MAX_GRADIENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class AnsatzDiagnosis(StateFigures):
         }
 
 
+def sampled_ansatz(head: HeadCircuit) -> QuantumCircuit:
+    """Return the part of a head that is sampled, which is the same however the head was made."""
+    if head.source.nonunitary:
+        return trainable_part(head.source.circuit, head.body_inputs)
+    # Between re-uploaded layers, an encoding's fixed gates act whatever the features are.
+    return trainable_part(head.body, head.body_inputs) if head.layers[1:] else head.ansatz
+
+
 def diagnose_circuit(
     circuit: QuantumCircuit | HeadCircuit,
     *,
@@ -64,7 +73,10 @@ def diagnose_circuit(
         num_bins: Bins of the fidelities' histogram.
         seed: Fixes the parameters drawn.
     """
-    ansatz = circuit.ansatz if isinstance(circuit, HeadCircuit) else circuit
+    ansatz = circuit
+    if isinstance(circuit, HeadCircuit):
+        circuit.check_pure("A diagnosis of the states")
+        ansatz = sampled_ansatz(circuit)
     ensemble = Ensemble(ansatz, seed)
     chosen = checked_subsystem(subsystem, ensemble.num_qubits)
     num_samples, num_bins = sample_count(num_samples), bin_count(num_bins)
@@ -79,7 +91,7 @@ def diagnose_circuit(
         **vars(StateFigures.of(samples, ensemble.num_qubits, chosen, num_bins)),
         num_qubits=ensemble.num_qubits,
         num_parameters=len(ensemble.parameters),
-        gradient_variance=gradient_variance(ansatz, None, min(num_samples, _MAX_GRADIENTS), seed),
+        gradient_variance=gradient_variance(ansatz, None, min(num_samples, MAX_GRADIENTS), seed),
         fisher_information=fisher,
         inert_parameters=inert_parameters(circuit, seed=seed),
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from qiskit import QuantumCircuit
 from torch import Tensor
 
 from qphead.arguments import whole_number
+from qphead.backends import ExactBackend
 from qphead.backends.exact import Simulator, check_fits
 from qphead.circuits import HeadCircuit, Observables, unitary_part
 from qphead.circuits.rewrite.qubits import active_qubits, drop_idle_qubits
@@ -56,8 +57,12 @@ def head_simulator(
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Return a map from features ``(heads, rows, F)`` and weights ``(heads, W)`` to the outputs.
 
-    Without observables, the outputs are the states.
+    Without observables, the outputs are the states. The head's own observables are simulated as
+    the exact backend does it, so by light cones or a density matrix where that is needed.
     """
+    if observables is head.observables:
+        runner = cache(lambda heads: ExactBackend().runner(head, heads, None))
+        return lambda features, weights: runner(len(weights))(features, weights)
     head.check_pure("A diagnostic")
     simulator = Simulator(
         head.body, head.body_inputs, head.weight_params, observables, head.loads_amplitudes
@@ -96,22 +101,34 @@ class Ensemble:
         return finite(self._simulator(values[None])[0])
 
     def evaluate(self, function: Callable[..., Tensor], count: int, draws: int = 1) -> np.ndarray:
-        """Return ``function`` of ``count`` samples, each of ``draws`` parameter vectors.
+        """Return ``function`` of ``count`` random samples, as `sampled` does."""
+        return sampled(function, len(self.parameters), count, self.rows, self.seed, draws)
 
-        ``function`` maps ``draws`` tensors ``(rows, P)`` to ``(rows, ...)``. Each draw has its own
-        stream, so the first is the same whatever the number of draws or the size of a chunk.
-        """
-        count = sample_count(count)
-        streams = [np.random.default_rng([self.seed, draw]) for draw in range(draws)]
-        distinct = count if self.parameters else 1
-        results = None
-        for start in range(0, distinct, self.rows):
-            shape = (min(self.rows, distinct - start), len(self.parameters))
-            values = [torch.from_numpy(each.uniform(0, 2 * math.pi, shape)) for each in streams]
-            part = function(*values).numpy()
-            # Keeping small results between large temporaries would fragment the heap.
-            if results is None:
-                results = np.empty((distinct, *part.shape[1:]))
-            results[start : start + len(part)] = part
-        assert results is not None
-        return np.broadcast_to(results, (count, *results.shape[1:]))
+
+def sampled(
+    function: Callable[..., Tensor],
+    num_parameters: int,
+    count: int,
+    rows: int,
+    seed: int,
+    draws: int = 1,
+) -> np.ndarray:
+    """Return ``function`` of ``count`` samples, each of ``draws`` parameter vectors.
+
+    ``function`` maps ``draws`` tensors ``(rows, P)`` to ``(rows, ...)``. Each draw has its own
+    stream, so the first is the same whatever the number of draws or the size of a chunk.
+    """
+    count = sample_count(count)
+    streams = [np.random.default_rng([seed, draw]) for draw in range(draws)]
+    distinct = count if num_parameters else 1
+    results = None
+    for start in range(0, distinct, rows):
+        shape = (min(rows, distinct - start), num_parameters)
+        values = [torch.from_numpy(each.uniform(0, 2 * math.pi, shape)) for each in streams]
+        part = function(*values).numpy()
+        # Keeping small results between large temporaries would fragment the heap.
+        if results is None:
+            results = np.empty((distinct, *part.shape[1:]))
+        results[start : start + len(part)] = part
+    assert results is not None
+    return np.broadcast_to(results, (count, *results.shape[1:]))

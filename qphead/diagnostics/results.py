@@ -49,6 +49,12 @@ class Table:
         lines = [tuple(zip(*group, strict=True)) for group in groups]
         return [Table(self.title, each[0], each[1:]) for each in lines]
 
+    def __str__(self) -> str:
+        lines = (self.columns, *self.rows)
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        texts = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join([self.title, *texts])
+
     def _repr_html_(self) -> str:
         # Notebooks typeset what lies between dollar signs, except under this class.
         head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)

@@ -73,7 +73,7 @@ def diagnose_layer(
     check_layer(layer)
     width, heads = layer.num_qubits, layer.num_heads
     chosen, num_bins = checked_subsystem(subsystem, width), bin_count(num_bins)
-    rows = _rows(layer, features)
+    rows = checked_rows(layer, features)
     order = np.random.default_rng(whole_number("seed", seed, least=0)).permutation(len(rows))
     pairs = torch.from_numpy(order[: len(rows) // 2 * 2]).view(-1, 2)
     simulator = head_simulator(layer.definition)
@@ -92,7 +92,8 @@ def diagnose_layer(
     return LayerDiagnosis(figures, pairs.numel())
 
 
-def _rows(layer: QuantumLayer, features: Tensor) -> Tensor:
+def checked_rows(layer: QuantumLayer, features: Tensor) -> Tensor:
+    """Return the features as ``(rows, in_features)`` on the CPU, or refuse them."""
     features = torch.as_tensor(features, device=CPU)
     if features.shape[-1:] != (layer.in_features,) or features.shape[:-1].numel() < MIN_ROWS:
         raise ValueError(

@@ -45,6 +45,9 @@ def diagnose(
     samples: Annotated[int, typer.Option(help="Pairs of states.")] = 5000,
     bins: Annotated[int, typer.Option(help="Bins of the fidelities' histogram.")] = 75,
     seed: Annotated[int, typer.Option(help="Fixes the random samples.")] = 0,
+    max_qubits: Annotated[
+        int, typer.Option(help="The widest state to simulate. Time doubles with each qubit.")
+    ] = 18,
     page: Annotated[Path | None, typer.Option("--out", help="Write an HTML report.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -77,6 +80,7 @@ def diagnose(
             num_samples=samples,
             num_bins=bins,
             seed=seed,
+            max_qubits=max_qubits,
             progress=lambda text: status.update(Text(text)),
         )
     if as_json:

@@ -3,6 +3,8 @@
 import statistics
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -32,11 +34,12 @@ class ParameterCounts(Result):
     quantum: int
 
     def summary(self) -> dict[str, str]:
+        share = 100 * self.quantum / max(self.total, 1)
         return {
             "Quantum parameters": f"{self.quantum:,}",
             "Classical parameters": f"{self.classical:,}",
             "Total parameters": f"{self.total:,}",
-            "Quantum share": f"{100 * self.quantum / max(self.total, 1):.2g}%",
+            "Quantum share": f"{share:.2g}%" if share < 10 else f"{share:.0f}%",
         }
 
 
@@ -103,6 +106,18 @@ def gate_counts(circuit: QuantumCircuit) -> GateCounts:
     )
 
 
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode, and afterwards each of its modules back as it was."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
 @torch.no_grad()
 def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Profile:
     """Time ``model(inputs)``, and count its operators with the torch profiler.
@@ -129,9 +144,7 @@ def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Prof
             torch.accelerator.synchronize(inputs.device)
         return 1000 * (time.perf_counter() - start)
 
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
+    with evaluating(model):
         timed_call()
         times = [timed_call(), timed_call()]
         while len(times) < repeats and sum(times) < _ENOUGH_MILLISECONDS:
@@ -140,9 +153,6 @@ def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Prof
             model(inputs)  # The first call makes the constants.
             with torch.autograd.profiler.profile() as profiler:
                 model(inputs)
-    finally:
-        for module, training in modes.items():
-            module.training = training
     calls = Counter(e.name for e in profiler.function_events if e.name.startswith("aten::"))
     low, median, high = statistics.quantiles(times, method="inclusive")
     setting = tuple(inputs.shape), str(inputs.device), torch.get_num_threads()

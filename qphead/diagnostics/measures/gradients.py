@@ -1,11 +1,13 @@
 """Trainability: the size of the gradients, and the parameters that have none."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.quantum_info import Pauli, SparsePauliOp
 from torch import Tensor
 
@@ -96,13 +98,20 @@ def gradient_variance(
         return finite(torch.autograd.grad(simulator(values[None]).sum(), values)[0])
 
     samples = ensemble.evaluate(gradients, num_samples)
+    return summarise_gradients(samples, operator, ensemble.parameters)
+
+
+def summarise_gradients(
+    samples: np.ndarray, operator: SparsePauliOp, parameters: Iterable[Parameter]
+) -> GradientVariance:
+    """Return the variance of independent gradients of ⟨operator⟩, ``(samples, parameters)``."""
     squares = (samples - samples.mean(axis=0)) ** 2 * (len(samples) / (len(samples) - 1))
     variances, stderrs = mean_and_stderr(squares)
     return GradientVariance(
         *mean_and_stderr(squares.sum(axis=1) / max(len(variances), 1)),
         observable=" + ".join(_term_name(*term) for term in operator.to_sparse_list()),
         num_samples=len(samples),
-        parameters=tuple(parameter.name for parameter in ensemble.parameters),
+        parameters=tuple(parameter.name for parameter in parameters),
         variances=tuple(variances),
         stderrs=tuple(stderrs),
     )

@@ -17,8 +17,9 @@ from qiskit.circuit import Parameter, ParameterVector
 from torch import nn
 
 from qphead.circuits import Encoding
+from qphead.circuits.input_names import input_parameters
 from qphead.controls import CONTROLS
-from qphead.experiments.config.own.circuit import OwnCircuit, input_parameters
+from qphead.experiments.config.own.circuit import OwnCircuit
 from qphead.experiments.config.own.code import FILE_REFERENCE, OwnCode, located_error
 from qphead.experiments.config.parts import HeadConfig, ModelConfig, ReadoutConfig
 from qphead.experiments.config.section import Section, Settings

@@ -2,12 +2,25 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from qphead.diagnostics.report.findings import OnData
+from qphead.diagnostics.results import Table
+from qphead.diagnostics.states import FIGURES
 from qphead.diagnostics.trained import MIN_ROWS, LayerDiagnosis, diagnose_layer
 from qphead.experiments.inputs.pairs import circuit_features, draw_pairs, quantum_head
 from qphead.experiments.runs.model import TrainedModel, load
 from qphead.experiments.runs.run_folder import RunFolder
 from sgg_backbone.data import Scenes
+
+if TYPE_CHECKING:
+    from qphead.diagnostics.report.page import Block
+
+METRICS = ("R@100", "mR@100")
+_PLOTTED = ("equal_probability", "entropy", "meyer_wallach")
 
 
 @dataclass(frozen=True)
@@ -21,20 +34,67 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Trajectory:
+class Trajectory(OnData):
     """A head on the same annotated pairs at each checkpoint.
 
     Attributes:
-        step: The checkpoint that the run selected.
-        selected: The head at that step.
+        step: The checkpoint that the run selected, whose head is ``selected``.
         missing_steps: Checkpoints whose files are no longer in the folder.
     """
 
     split: str
     step: int
-    selected: LayerDiagnosis
     checkpoints: tuple[Checkpoint, ...]
     missing_steps: tuple[int, ...]
+
+    def describe_rows(self) -> str:
+        pairs = f"{self.selected.num_rows:,} annotated pairs of the {self.split} split"
+        return f"step {self.step}, {pairs}"
+
+    def notes(self) -> list[str]:
+        gone = list(self.missing_steps)
+        return [f"the checkpoints of steps {gone} are gone, so left out."] if gone else []
+
+    def tables(self, name: str) -> list[Table]:
+        """Return the selected checkpoint by head, and all checkpoints beside their metrics."""
+        rows = [
+            (
+                f"{each.epoch:.1f}" + "*" * (each.step == self.step),
+                {key: f"{each.metrics[key]:.3f}" for key in METRICS} | each.layer.summary(),
+            )
+            for each in self.checkpoints
+        ]
+        means = "validation recall (standard protocol), and means over the heads; * was selected"
+        title = f"{self.title}: {name}, by checkpoint: {means}"
+        return [*super().tables(name), Table.down(title, "Epoch", rows)]
+
+    def pictures(self) -> list["Block"]:
+        """Return the recall and the head's figures against the epoch."""
+        # Matplotlib takes a second to import, which a table alone should not wait for.
+        from qphead.diagnostics.report.page import Picture, panels
+
+        figure, (recall, *axes) = panels(2, 2)
+        epochs = [each.epoch for each in self.checkpoints]
+        for key in METRICS:
+            recall.plot(epochs, [each.metrics[key] for each in self.checkpoints], ".-", label=key)
+        recall.set(ylabel="Validation recall")
+        recall.legend(ncols=2)
+        for ax, shown in zip(axes, _PLOTTED, strict=True):
+            label, path = FIGURES[shown]
+            value = attrgetter(f"{path}.value")
+            values = np.array([list(map(value, each.layer.heads)) for each in self.checkpoints])
+            ax.plot(epochs, values, color="C0", alpha=0.3, linewidth=1)
+            ax.plot(epochs, values.mean(axis=1), ".-", color="C0", linewidth=2)
+            ax.set(ylabel=label)
+        for ax in (recall, *axes):
+            ax.set(xlabel="epoch")
+            for selected in (each.epoch for each in self.checkpoints if each.step == self.step):
+                ax.axvline(selected, color="0.6", linestyle=":")
+        caption = (
+            "The trained head on data at each checkpoint. Thin lines are heads, the thick line is "
+            "their mean, and the dotted one marks the selected checkpoint."
+        )
+        return [Picture(figure, caption)]
 
 
 def diagnose_checkpoints(
@@ -73,4 +133,4 @@ def diagnose_checkpoints(
             missing.append(record.step)
             continue
         checkpoints.append(Checkpoint(record.step, record.epoch, record.metrics, layer))
-    return Trajectory(split, best.step, selected, tuple(checkpoints), tuple(missing))
+    return Trajectory(selected, "trained", split, best.step, tuple(checkpoints), tuple(missing))

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 
 from qphead import QPHead
 from qphead.circuits import ANSATZE, AngleEncoding
+from qphead.circuits.input_names import input_parameters
 from qphead.cli import app
 from qphead.experiments import Config, RunFolder, configure, evaluate, load, study, train
-from qphead.experiments.config.own.circuit import input_parameters
 from qphead.experiments.diagnosis import diagnose
 from qphead.experiments.hardware import Trial
 from qphead.experiments.studies.design import Design
@@ -294,7 +294,7 @@ def test_a_files_inputs_are_not_diagnosed_as_weights(own_run, tmp_path):
     report = diagnose(path, own_run, inputs="x", parts={"model": Pairs}, num_samples=50)
     of_file, of_run = (each.ansatz for each in report.findings)
     assert of_file.summary() == of_run.summary()
-    assert diagnose(path, num_samples=50).findings[0].ansatz.num_parameters == 2 + 4
+    assert diagnose(path, inputs="none", num_samples=50).findings[0].ansatz.num_parameters == 2 + 4
     with pytest.raises(ValueError, match="--inputs is for a circuit file"):
         diagnose(presets=["Q3"], inputs="x")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median_low
 
+from qphead.diagnostics.report.page import Block, Chapter, Picture
 from qphead.diagnostics.results import Table, printable
-from qphead.experiments.page import Block, Chapter, Picture
 from qphead.experiments.studies.design import describe
 from qphead.experiments.studies.plausibility import plausibility_note, plausibility_table
 from qphead.experiments.studies.reports import figures

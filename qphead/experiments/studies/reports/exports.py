@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from qphead.diagnostics.report.page import write_page
 from qphead.diagnostics.results import Table, printable
-from qphead.experiments.page import write_page
 from qphead.experiments.studies.reports.chapters import chapters_of
 from qphead.experiments.studies.reports.latex import as_latex
 from qphead.experiments.studies.reports.report import StudyReport

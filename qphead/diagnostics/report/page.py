@@ -10,10 +10,11 @@ from pathlib import Path
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from qphead.backends.atomic_write import write_atomically
 from qphead.diagnostics.results import Table
-from sgg_backbone.io.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,16 @@ class Chapter:
     blocks: Sequence[Block]
 
 
+def panels(columns: int, rows: int) -> tuple[Figure, list[Axes]]:
+    """Return a figure of the page's usual size, and its axes row by row."""
+    figure = Figure(figsize=(5 * columns, 2.9 * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
 def write_page(path: str | Path, title: str, chapters: Sequence[Chapter]) -> None:
     """Write a page that needs no other file, no network and no script."""
     environment = Environment(
-        loader=PackageLoader("qphead.experiments"),
+        loader=PackageLoader("qphead.diagnostics.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -68,5 +75,6 @@ def write_page(path: str | Path, title: str, chapters: Sequence[Chapter]) -> Non
     versions = ", ".join(f"{name} {version(name)}" for name in ("qphead", "qiskit", "torch"))
     template = environment.get_template("page.html")
     page = template.render(title=title, chapters=chapters, versions=versions)
-    with atomic_write(Path(path).expanduser()) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, page.encode())

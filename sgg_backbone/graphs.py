@@ -6,7 +6,7 @@ Constructors take lists, NumPy arrays or tensors on any device, and keep NumPy a
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -115,6 +115,7 @@ class Prediction:
         pairs: ``[p, 2]`` rows of (subject box, object box), in any order.
         predicate_scores: ``[p, num_predicates + 1]``; column 0 is "no relation".
         upright: Whether the boxes follow the photo as its EXIF tag turns it, not its raw pixels.
+        sparse: Whether only some triplets were predicted. The others score 0, and are not ranked.
     """
 
     boxes: np.ndarray
@@ -123,6 +124,7 @@ class Prediction:
     pairs: np.ndarray
     predicate_scores: np.ndarray
     upright: bool = False
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         boxes = _as_boxes(self.boxes)
@@ -167,7 +169,8 @@ class Prediction:
             raise ValueError(f"k must be 0 or more, but is {k}.")
         if k == 0 or len(self.pairs) == 0:
             return RankedTriplets(np.empty((0, 3), np.int64), np.empty(0))
-        pairs, scores = self._distinct_pairs()
+        distinct = self.with_distinct_pairs()
+        pairs, scores = distinct.pairs, distinct.predicate_scores[:, 1:]
         confidence = self.label_scores.astype(np.float64)
         weights = confidence[pairs[:, 0]] * confidence[pairs[:, 1]]
         predicates = scores.argmax(1)
@@ -182,19 +185,20 @@ class Prediction:
             best = _largest(values, k)
             places, predicates = np.divmod(best, scores.shape[1])
             rows, values = rows[places], values[best]
-        return RankedTriplets(np.column_stack([pairs[rows], predicates + 1]), values)
+        kept = values > 0 if self.sparse else slice(None)
+        return RankedTriplets(np.column_stack([pairs[rows], predicates + 1])[kept], values[kept])
 
-    def _distinct_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each pair once, with its scores for the real predicates."""
+    def with_distinct_pairs(self) -> Self:
+        """Return the prediction with each pair once, and its highest score for each predicate."""
         keys = self.pairs[:, 0] * len(self.boxes) + self.pairs[:, 1]
-        scores = self.predicate_scores[:, 1:]
-        if np.bincount(keys).max() == 1:
-            return self.pairs, scores
+        if np.bincount(keys).max(initial=0) <= 1:
+            return self
+        scores = self.predicate_scores
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         merged = scores.copy()
         np.maximum.at(merged, first[group], scores)
         first.sort()
-        return self.pairs[first], merged[first]
+        return replace(self, pairs=self.pairs[first], predicate_scores=merged[first])
 
 
 def _largest(values: np.ndarray, k: int) -> np.ndarray:

@@ -1,5 +1,5 @@
 """Recall of scene-graph predictions."""
 
-from sgg_backbone.metrics.evaluator import PROTOCOLS, Evaluator
+from sgg_backbone.metrics.evaluator import PROTOCOLS, TASKS, Evaluator
 
-__all__ = ["PROTOCOLS", "Evaluator"]
+__all__ = ["PROTOCOLS", "TASKS", "Evaluator"]

@@ -8,10 +8,14 @@ import numpy as np
 from sgg_backbone.graphs import Prediction, SceneGraph
 from sgg_backbone.io.arrays import as_integers, refuse
 from sgg_backbone.io.errors import DataError
-from sgg_backbone.metrics.ranks import annotated_pair_ranks, standard_ranks
+from sgg_backbone.metrics.ranks import annotated_pair_ranks, detected_ends, standard_ranks
 from sgg_backbone.metrics.tallies import ALL, PREDICATES, ZERO_SHOT, metrics_of, recalls_of
+from sgg_backbone.metrics.vrd import detection_ranks, predicate_ranks
 
-PROTOCOLS = ("standard", "annotated-pairs")
+PROTOCOLS = ("standard", "annotated-pairs", "vrd")
+TASKS = ("predcls", "sgcls", "sgdet")
+
+_DETECTED = ("boxes_detected", "boxes_and_labels_detected")
 
 
 class Evaluator:
@@ -27,7 +31,11 @@ class Evaluator:
         protocol: ``"standard"`` ranks every pair, averages over images, and counts a predicate
             with no annotation as 0 in mR. ``"annotated-pairs"`` is QPredSGG's: it ranks the scores
             of annotated pairs as given, with no graph constraint, pools hits over images, and
-            averages over the predicates present.
+            averages over the predicates present. ``"vrd"`` is that of Lu et al. (2016): it matches
+            guesses to annotations one to one, and pools and averages like QPredSGG's.
+        task: With the "vrd" protocol, ``"predcls"`` is predicate detection, which is given the
+            related pairs; ``"sgcls"`` and ``"sgdet"`` are relationship and phrase detection.
+            With any protocol, ``"sgdet"`` also counts the annotations whose boxes were detected.
 
     Attributes:
         tally: Hits and totals, summed over the images so far. The tallies of evaluators that
@@ -41,7 +49,10 @@ class Evaluator:
         seen_triplets: Any = None,
         ks: Sequence[int] = (20, 50, 100),
         protocol: str = "standard",
+        task: str = "predcls",
     ) -> None:
+        if task not in TASKS:
+            raise ValueError(f"task must be one of {TASKS}, but is {task!r}.")
         if protocol not in PROTOCOLS:
             raise ValueError(f"protocol must be one of {PROTOCOLS}, but is {protocol!r}.")
         if zero_shot_triplets is not None and seen_triplets is not None:
@@ -52,7 +63,8 @@ class Evaluator:
                 f"num_predicates and each of ks must be 1 or more, but are {num_predicates}, {ks}."
             )
         self.num_predicates = num_predicates
-        self.protocol = protocol
+        self.protocol, self.task = protocol, task
+        self._phrases = protocol == "vrd" and task != "predcls"
         self._lists_seen = seen_triplets is not None
         if self._lists_seen:
             self._listed = self._triplet_set(seen_triplets, "seen_triplets")
@@ -62,7 +74,8 @@ class Evaluator:
 
     def reset(self) -> None:
         """Forget all images."""
-        self.tally = np.zeros((2 * len(self.ks) + 1, self.num_predicates + 2))
+        rows = (4 if self._phrases else 2) * len(self.ks) + len(_DETECTED) * (self.task == "sgdet")
+        self.tally = np.zeros((rows + 1, self.num_predicates + 2))
 
     def update(self, prediction: Prediction, truth: SceneGraph) -> None:
         """Add one image. With no annotated relation it does not count; with no pair it scores 0."""
@@ -70,7 +83,8 @@ class Evaluator:
 
     def tallies_of(self, scorings: Sequence[Prediction], truth: SceneGraph) -> np.ndarray:
         """Return what an image would add to `tally`, for predictions that differ only in scores."""
-        self._check(scorings[0], truth)
+        for prediction in scorings:
+            self._check(prediction, truth)
         tallies = np.zeros((len(scorings), *self.tally.shape))
         if not len(truth.relations):
             return tallies
@@ -79,18 +93,31 @@ class Evaluator:
             ranks = standard_ranks(scorings, truth, self.ks[-1])
             groups /= np.maximum(groups.sum(0), 1)  # An image weighs 1 in each group that it has.
         else:
-            ranks = np.array([annotated_pair_ranks(each, truth, self.ks[-1]) for each in scorings])
+            vrd_ranks = detection_ranks if self._phrases else predicate_ranks
+            rank = vrd_ranks if self.protocol == "vrd" else annotated_pair_ranks
+            ranks = np.array([rank(each, truth, self.ks[-1]) for each in scorings])
         hits = (ranks[:, :, None] < np.array(self.ks)[:, None]) @ groups
-        tallies[:, :-1], tallies[:, -1] = hits.reshape(tallies[:, :-1].shape), groups.sum(0)
+        hits = hits.reshape(len(scorings), -1, groups.shape[1])
+        tallies[:, : hits.shape[1]], tallies[:, -1] = hits, groups.sum(0)
+        if self.task == "sgdet":
+            tallies[:, hits.shape[1] : -1] = detected_ends(scorings[0], truth) @ groups
         return tallies
 
     def compute(self) -> dict[str, Any]:
         """Return ``"protocol"``, and fractions under ``"R@K"``, ``"mR@K"``, ``"F@K"``, ``"zR@K"``.
 
         Keys with ``"ng-"`` in front have no graph constraint. The zR keys are left out unless some
-        annotation was zero-shot.
+        annotation was zero-shot. Phrase detection has the same keys, with ``"phrase-"`` in front.
+        SGDet adds the share of annotations with a predicted box on both ends, averaged as recall
+        is: ``"boxes_detected"``, and ``"boxes_and_labels_detected"`` if the labels are right too.
         """
-        metrics = metrics_of(self._filled(), self.ks, self.protocol)
+        tally = self._filled()
+        metrics = metrics_of(tally, self.ks, self.protocol)
+        if self._phrases:
+            phrases = metrics_of(tally[2 * len(self.ks) :], self.ks, self.protocol)
+            metrics |= {f"phrase-{key}": value for key, value in phrases.items()}
+        if self.task == "sgdet":
+            metrics.update(zip(_DETECTED, recalls_of(tally)[-len(_DETECTED) :, ALL], strict=True))
         return {"protocol": self.protocol} | {key: float(value) for key, value in metrics.items()}
 
     def per_predicate(self, k: int = 100, graph_constraint: bool = True) -> dict[int, float]:
@@ -126,6 +153,11 @@ class Evaluator:
             raise DataError(
                 f"{self.num_predicates} predicates and background need {self.num_predicates + 1} "
                 f"columns of predicate_scores, but there are {columns}."
+            )
+        if self.protocol != "annotated-pairs" and prediction.predicate_scores.min(initial=0) < 0:
+            raise DataError(
+                f"The {self.protocol} protocol ranks probabilities, but predicate_scores has "
+                "negative values. Apply a softmax to logits."
             )
         if (largest := truth.relations[:, 2].max(initial=0)) > self.num_predicates:
             raise DataError(

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from sgg_backbone.graphs import Prediction, SceneGraph, box_iou
-from sgg_backbone.io.errors import DataError
 
 MIN_IOU = 0.5
 
@@ -17,11 +16,6 @@ def standard_ranks(scorings: Sequence[Prediction], truth: SceneGraph, k: int) ->
     ``scorings`` differ only in their scores. Ranks count from 0, and an annotation that is not
     among the best ``k`` gets ``k``.
     """
-    if any(each.predicate_scores.min(initial=0) < 0 for each in scorings):
-        raise DataError(
-            "The standard protocol multiplies probabilities, but predicate_scores has negative "
-            "values. Apply a softmax to logits."
-        )
     same = box_iou(truth.boxes, scorings[0].boxes) >= MIN_IOU
     same &= truth.labels[:, None] == scorings[0].labels
     rankings = (each.top_triplets(k, rule).relations for each in scorings for rule in (True, False))
@@ -50,6 +44,13 @@ def annotated_pair_ranks(prediction: Prediction, truth: SceneGraph, k: int) -> n
     ).top_triplets(k, graph_constraint=False)
     same = near & (truth.labels[:, None] == prediction.labels)
     return np.tile(_first_match(ranking.relations, truth.relations, same, k), (2, 1))
+
+
+def detected_ends(prediction: Prediction, truth: SceneGraph) -> np.ndarray:
+    """Return ``[2, r]``: whether both ends of an annotation have a box, and one of their class."""
+    near = box_iou(truth.boxes, prediction.boxes) >= MIN_IOU
+    found = np.stack([near, near & (truth.labels[:, None] == prediction.labels)]).any(2)
+    return found[:, truth.relations[:, :2]].all(2)
 
 
 def _first_match(

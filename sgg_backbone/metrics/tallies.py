@@ -2,6 +2,7 @@
 
 A tally has a row of hits for each K with the graph constraint, then for each K without, and last a
 row of totals. Its columns are groups of annotations: all, each predicate's, and the zero-shot ones.
+An `Evaluator` puts any further rows of hits, such as those of phrase detection, before the totals.
 """
 
 from collections.abc import Sequence

@@ -10,10 +10,10 @@ import torch
 from scipy import sparse
 
 from qphead.experiments.runs.storage import read_tensors, reporting_corruption, write_tensors
-from sgg_backbone.metrics import PROTOCOLS
 from sgg_backbone.metrics.tallies import PREDICATES, metrics_of, recalls_of
 
 KS = (20, 50, 100)
+PROTOCOLS = ("standard", "annotated-pairs")
 CURVE_BALANCES = (0.0, 0.3, 0.6, 0.85, 1.0)
 MEASURE_AGAIN = "Delete it, and the study measures it again."
 _PARTS = ("data", "indices", "indptr")

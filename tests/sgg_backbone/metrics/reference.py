@@ -1,5 +1,6 @@
 """The metrics in plain loops, straight from their definitions."""
 
+from itertools import product
 from statistics import mean
 
 
@@ -67,4 +68,93 @@ def metrics(images, num_predicates, zero_shot, ks, protocol):
             values = {"R": r, "mR": m, "F": 2 * r * m / (r + m) if r else 0}
             values["zR"] = recall(groups, zero_shot.__contains__)
             result |= {f"{prefix}{name}@{k}": v for name, v in values.items() if v is not None}
+    return result
+
+
+def union(a, b):
+    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+def predicate_ranking(guess, truth, constraint):
+    """Rank each annotation's best predicate, or all predicates of each annotated pair."""
+
+    def own(i):
+        if guess["boxes"] == truth["boxes"]:
+            return i
+        overlaps = {
+            j: iou(truth["boxes"][i], box)
+            for j, box in enumerate(guess["boxes"])
+            if guess["labels"][j] == truth["labels"][i] and iou(truth["boxes"][i], box) >= 0.5
+        }
+        return max(overlaps, key=overlaps.get, default=None)
+
+    wanted, candidates = [(own(s), own(o)) for s, o, _ in truth["relations"]], []
+    for pair in dict.fromkeys(guess["pairs"]):
+        rows = [
+            r for p, r in zip(guess["pairs"], guess["predicate_scores"], strict=True) if p == pair
+        ]
+        real = [max(column) for column in zip(*rows, strict=True)][1:]
+        options = [(v / (sum(real) or 1), (*pair, p)) for p, v in enumerate(real, 1)]
+        if constraint:
+            candidates += [max(options, key=lambda item: item[0])] * wanted.count(pair)
+        elif pair in wanted:
+            candidates += options
+    return [triplet for _, triplet in sorted(candidates, key=lambda item: -item[0])]
+
+
+def one_to_one(top, guess, truth, annotations, phrase):
+    """Count the guesses that find a free annotation, of which each takes the closest."""
+    free = list(annotations)
+    for a, b, q in top:
+        best, chosen = 0, None
+        for s, o, p in free:
+            ours, theirs = [guess["boxes"][i] for i in (a, b)], [truth["boxes"][i] for i in (s, o)]
+            overlap = iou(union(*ours), union(*theirs)) if phrase else min(map(iou, ours, theirs))
+            same = [guess["labels"][a], q, guess["labels"][b]] == triplet_of(truth, (s, o, p))
+            if same and overlap >= 0.5 and overlap > best:
+                best, chosen = overlap, (s, o, p)
+        if chosen:
+            free.remove(chosen)
+    return len(annotations) - len(free)
+
+
+def triplet_of(truth, relation):
+    return [truth["labels"][relation[0]], relation[2], truth["labels"][relation[1]]]
+
+
+def vrd_metrics(images, zero_shot, ks, task):
+    """A subset's recall matches the guesses anew, with the other annotations taken away."""
+
+    def recall(wanted, k, constraint, phrase):
+        hits = total = 0
+        for guess, truth in images:
+            kept = [r for r in truth["relations"] if wanted(tuple(triplet_of(truth, r)))]
+            if task == "predcls":
+                top = predicate_ranking(guess, truth, constraint)
+            else:
+                top = ranking(guess, constraint)
+            hits, total = hits + one_to_one(top[:k], guess, truth, kept, phrase), total + len(kept)
+        return hits / total if total else None
+
+    def detected(guess, truth, i, labelled):
+        return any(
+            iou(truth["boxes"][i], box) >= 0.5 and (label == truth["labels"][i] or not labelled)
+            for box, label in zip(guess["boxes"], guess["labels"], strict=True)
+        )
+
+    result = {"protocol": "vrd"}
+    for phrase, constraint, k in product({False, task != "predcls"}, (True, False), ks):
+        how, prefix = (k, constraint, phrase), "phrase-" * phrase + "ng-" * (not constraint)
+        each = [recall(lambda t, p=p: t[1] == p, *how) for p in (1, 2, 3)]
+        r, m = recall(lambda _: True, *how), mean(value for value in each if value is not None)
+        values = {"R": r, "mR": m, "F": 2 * r * m / (r + m) if r else 0}
+        values["zR"] = recall(zero_shot.__contains__, *how)
+        result |= {f"{prefix}{name}@{k}": v for name, v in values.items() if v is not None}
+    if task == "sgdet":
+        for key, labelled in (("boxes_detected", False), ("boxes_and_labels_detected", True)):
+            result[key] = mean(
+                detected(guess, truth, s, labelled) and detected(guess, truth, o, labelled)
+                for guess, truth in images
+                for s, o, _ in truth["relations"]
+            )
     return result

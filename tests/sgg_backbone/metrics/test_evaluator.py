@@ -1,6 +1,7 @@
 import itertools
 import json
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgg_backbone import DataError, Evaluator, Prediction, SceneGraph
-from sgg_backbone.metrics import PROTOCOLS
+from sgg_backbone.metrics import PROTOCOLS, TASKS
 from tests.sgg_backbone.metrics import reference
 
 # The first two overlap by exactly a half, and the first and third by just less.
@@ -48,7 +49,7 @@ def images(draw):
     }, truth
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["standard", "annotated-pairs"])
 @settings(max_examples=120)
 @given(
     st.lists(images(), min_size=1, max_size=3), st.sets(st.sampled_from(TRIPLETS)), st.booleans()
@@ -64,11 +65,47 @@ def test_agrees_with_plain_loops(protocol, cases, unseen, by_seen):
     assert evaluator.compute() == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
+@pytest.mark.parametrize("task", TASKS)
+@settings(max_examples=100)
+@given(st.lists(images(), min_size=1, max_size=3), st.sets(st.sampled_from(TRIPLETS)))
+def test_the_vrd_protocol_agrees_with_plain_loops(task, cases, unseen):
+    evaluator = Evaluator(3, unseen, ks=(1, 2, 5), protocol="vrd", task=task)
+    for prediction, truth in cases:
+        evaluator.update(Prediction(**prediction), SceneGraph(**truth))
+    expected = reference.vrd_metrics(cases, unseen, (1, 2, 5), task)
+    assert evaluator.compute() == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_vrd_guess_finds_one_annotation_and_a_phrase_needs_only_the_union_box():
+    twice = SceneGraph([[0, 0, 9, 9], [20, 0, 29, 9]], [1, 2], [[0, 1, 1], [0, 1, 1]])
+    scores = [[0.9, 0.06, 0.04, 0]]
+
+    def result(boxes, protocol, task):
+        evaluator = Evaluator(3, protocol=protocol, task=task)
+        evaluator.update(Prediction(boxes, [1, 2], [1, 1], [[0, 1]], scores), twice)
+        return evaluator.compute()
+
+    assert result(twice.boxes, "standard", "sgdet")["R@20"] == 1
+    assert result(twice.boxes, "vrd", "sgdet")["R@20"] == 0.5
+    given_pairs = result(twice.boxes, "vrd", "predcls")
+    assert (given_pairs["R@20"], given_pairs["ng-R@20"]) == (1, 0.5)
+    swapped = result(twice.boxes[::-1], "vrd", "sgdet")
+    assert (swapped["R@20"], swapped["phrase-R@20"]) == (0, 0.5)
+    assert (swapped["boxes_detected"], swapped["boxes_and_labels_detected"]) == (1, 0)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_sparse_prediction_gets_no_hit_from_what_it_did_not_predict(protocol):
+    evaluator = Evaluator(3, protocol=protocol)
+    evaluator.update(replace(guess([[0, 0, 0.4, 0]]), sparse=True), TRUTH)
+    assert evaluator.per_predicate(graph_constraint=False) == {1: 0, 2: 1}
+
+
+@pytest.mark.parametrize("task", TASKS)
 def test_reproduces_the_fields_evaluator(shared, task):
     source = runpy.run_path(str(shared / "reference" / "metric_cases.py"))
     expected = json.loads((shared / "reference" / "metric_expected.json").read_text())[task]
-    evaluator = Evaluator(50, source["zero_shot_triplets"]())
+    evaluator = Evaluator(50, source["zero_shot_triplets"](), task=task)
     for prediction, truth in source["cases"](task):
         evaluator.update(Prediction(**prediction), SceneGraph(**truth))
     result = evaluator.compute()

@@ -12,8 +12,8 @@ from qphead.experiments.studies.reports import figures
 from qphead.experiments.studies.reports.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.reports.report import StudyReport
 from qphead.experiments.studies.results import RESAMPLES, Row, Spread
+from qphead.experiments.studies.scores import PROTOCOLS
 from qphead.experiments.studies.spec import CurvesSpec
-from sgg_backbone.metrics import PROTOCOLS
 
 MAX_HIGHLIGHTED = 10
 

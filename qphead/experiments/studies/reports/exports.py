@@ -12,8 +12,8 @@ from qphead.experiments.studies.reports.chapters import chapters_of
 from qphead.experiments.studies.reports.latex import as_latex
 from qphead.experiments.studies.reports.report import StudyReport
 from qphead.experiments.studies.results import Row
+from qphead.experiments.studies.scores import PROTOCOLS
 from sgg_backbone.io.files import atomic_write, write_json
-from sgg_backbone.metrics import PROTOCOLS
 
 Record = Mapping[str, Any]
 

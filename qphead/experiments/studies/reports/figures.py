@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from qphead.diagnostics.results import printable
 from qphead.experiments.studies.results import GROUPS, Row
-from sgg_backbone.metrics import PROTOCOLS
+from qphead.experiments.studies.scores import PROTOCOLS
 
 CURVE_METRICS = ("R@50", "R@100", "mR@50", "mR@100")
 _MARKERS = "osD^v<>PX*"

@@ -12,8 +12,8 @@ from qphead.experiments.studies.folder import FORMAT_VERSION
 from qphead.experiments.studies.plausibility import plausibility_table
 from qphead.experiments.studies.reports.columns import as_metric, table_of
 from qphead.experiments.studies.results import Difference, Row, compare
+from qphead.experiments.studies.scores import PROTOCOLS
 from qphead.experiments.studies.spec import Study, TableSpec
-from sgg_backbone.metrics import PROTOCOLS
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ from .config.registry import HEADS, MODELS
 from .config.run import PRESETS, Config, configure
 from .demonstration import demo
 from .evaluation import evaluate
+from .file_evaluation import evaluate_predictions
 from .fit.loop import train
 from .inputs.splits import store_features
 from .predictions import predict_files
@@ -20,6 +21,7 @@ __all__ = [
     "configure",
     "demo",
     "evaluate",
+    "evaluate_predictions",
     "load",
     "predict_files",
     "store_features",

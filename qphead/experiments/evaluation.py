@@ -1,6 +1,8 @@
 """Scoring a run on a split of a data set."""
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ from qphead.experiments.inputs.fingerprints import fingerprint, require_same_on_
 from qphead.experiments.inputs.splits import Observation, as_dataset
 from qphead.experiments.runs.model import TrainedModel, load
 from sgg_backbone.data import Dataset, Scenes
+from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference.evaluation import Scorer
+from sgg_backbone.inference.files.records import Header
+from sgg_backbone.inference.files.writer import check_target, prediction_writer
 from sgg_backbone.inference.logits import device_of
+from sgg_backbone.inference.zero_shot import zero_shot_set
 from sgg_backbone.io.errors import located
 from sgg_backbone.nn import distributed
 from sgg_backbone.nn.precision import Precision, autocast
-from sgg_backbone.triplets.lists import read_triplets
 
 _log = logging.getLogger(__name__)
 
@@ -48,12 +53,12 @@ def scoring_of(
         balance = model.balance if protocol == "standard" else 0.0
     elif not 0 <= balance <= 1:
         raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
-    elif balance and protocol != "standard":
-        raise ValueError(f"balance is for the standard protocol, not {protocol!r}.")
+    elif balance and protocol == "annotated-pairs":
+        raise ValueError(f"balance is for the standard protocol or vrd, not {protocol!r}.")
     if nms is None:
         nms = model.config.relational_nms and protocol == "standard"
-    elif nms and protocol != "standard":
-        raise ValueError(f"Relational NMS is for the standard protocol, not {protocol!r}.")
+    elif nms and protocol == "annotated-pairs":
+        raise ValueError(f"Relational NMS is for the standard protocol or vrd, not {protocol!r}.")
     scoring = {"balance": balance, "relational_nms": nms, "step": model.step}
     calibration = model.backbone.calibration
     return scoring | ({} if calibration is None else {"bonus": calibration.bonus})
@@ -70,6 +75,7 @@ def evaluate(
     nms: bool | None = None,
     zero_shot: str | Path | None = None,
     precision: Precision = "float32",
+    save_predictions: str | Path | None = None,
 ) -> dict[str, Any]:
     """Return a run's recall metrics on a split, with the settings that they were scored with.
 
@@ -82,31 +88,49 @@ def evaluate(
         run: A loaded model, or the folder of a run that needs none of your own code.
         data: A data set or its path. Its names must be in the run's vocabulary, in any order.
         split: "val" is held out of "train" as in training, where the data has none.
-        protocol: "standard", or QPredSGG's "annotated-pairs", which ranks raw logits.
+        protocol: "standard"; QPredSGG's "annotated-pairs", which ranks raw logits; or "vrd", that
+            of Lu et al., which by default has no balance and no NMS.
         balance: From 0 (favour recall) to 1 (favour mean recall), in place of the run's.
         per_predicate: Add ``"per_predicate"``: the recall at 100 of each predicate in the split.
         nms: Whether to apply relational NMS, in place of the run's setting.
         zero_shot: A CSV list of the triplets to measure zR on, in place of all that training
             lacked. Those that the run was trained on are left out, and counted in the result.
         precision: Of the backbone's matrix products: also "bfloat16" or "float16".
+        save_predictions: A .json or .jsonl file for what was scored, which `evaluate_predictions`
+            reads. It replaces only an earlier one.
     """
     model = run if isinstance(run, TrainedModel) else load(run)
     scoring = scoring_of(model, protocol, balance, nms)
     dataset, device = as_dataset(data), device_of(model.backbone)
     distributed.join(device)
-    listed, notes = _listed(zero_shot, dataset, model) if zero_shot else (None, {})
+    target = None if save_predictions is None else check_target(save_predictions)
+    if target and distributed.world_size() > 1:
+        raise ValueError("One process writes the predictions, so save them without torchrun.")
+    trained_on = model.statistics.seen_triplets
+    unseen = zero_shot_set(dataset, model.vocabulary, split, protocol, trained_on, zero_shot)
     observed = _held_out(model, dataset, split)
     scorer = Scorer(
-        model.statistics, [scoring["balance"]], protocol, scoring["relational_nms"], listed
+        model.statistics,
+        [scoring["balance"]],
+        protocol,
+        scoring["relational_nms"],
+        unseen,
+        model.config.task,
     )
     seen = observed.as_seen(model.labeller)
     require_same_on_all_processes(fingerprint(dataset, list(dataset.splits)), dataset.source)
-    with located(dataset.source), autocast(precision, device):
-        (evaluator,) = scorer.measure(model.backbone, seen, observed.annotated)
-    labels = {"protocol": protocol, "task": model.config.task, "split": split}
-    notes["left_out_images"] = observed.left_out
     if precision != "float32":
         scoring["precision"] = precision
+    truths = observed.annotated
+    dropped = dataset.for_scoring(split).split(split).relation_counts > truths.relation_counts
+    with (
+        _saved(target, model, scoring, truths, dropped) as write,
+        located(dataset.source),
+        autocast(precision, device),
+    ):
+        (evaluator,) = scorer.measure(model.backbone, seen, truths, lambda p, _: write(p))
+    labels = {"protocol": protocol, "task": model.config.task, "split": split}
+    notes = unseen.notes | {"left_out_images": observed.left_out}
     result = labels | scoring | notes | evaluator.compute()
     if per_predicate:
         names = model.vocabulary.predicates
@@ -114,14 +138,26 @@ def evaluate(
     return result
 
 
-def _listed(
-    path: str | Path, dataset: Dataset, model: TrainedModel
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """Return a list's triplets that training lacked, in the run's numbering, and a note on it."""
-    rows = read_triplets(path, dataset.vocabulary)
-    classes, predicates = dataset.vocabulary.indices_in(model.vocabulary)
-    rows = np.column_stack([classes[rows[:, 0]], predicates[rows[:, 1]], classes[rows[:, 2]]])
-    trained_on = set(map(tuple, model.statistics.seen_triplets.tolist()))
-    seen = np.array([tuple(row) in trained_on for row in rows.tolist()])
-    note = {"file": str(path), "triplets": len(rows), "seen_in_training": int(seen.sum())}
-    return rows[~seen], {"zero_shot_list": note}
+@contextmanager
+def _saved(
+    path: Path | None,
+    model: TrainedModel,
+    scoring: dict[str, Any],
+    scenes: Scenes,
+    dropped: np.ndarray,
+) -> Iterator[Callable[[Prediction], None]]:
+    """Yield what takes each image's prediction, and writes it to ``path`` if there is one."""
+    if path is None:
+        yield lambda prediction: None
+        return
+    header = Header(
+        task=model.config.task,
+        classes=list(model.vocabulary.classes),
+        predicates=list(model.vocabulary.predicates),
+        has_boxes=model.statistics.has_boxes,
+        scoring=scoring,
+        left_out=[scenes.names[i] for i in np.flatnonzero(dropped)],
+        seen_triplets=model.statistics.seen_triplets.tolist(),
+    )
+    with prediction_writer(path, header, scenes) as write:
+        yield write

@@ -96,6 +96,10 @@ class Dataset:
         parts = {"train": train.select(~held), "val": train.select(held)}
         return replace(self, splits=self.splits | parts)
 
+    def for_scoring(self, split: str) -> "Dataset":
+        """Return the data with validation held out as in training, if that changes ``split``."""
+        return self.with_validation() if split != "test" and "train" in self.splits else self
+
     def without_boxes(self) -> "Dataset":
         """Return the data with placeholders in place of its boxes."""
         return replace(self, splits={name: s.without_boxes() for name, s in self.splits.items()})

@@ -1,6 +1,6 @@
 """Computing the metrics of a model's logits, in one process or in several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.graphs import Prediction, SceneGraph
 from sgg_backbone.inference.logits import predict_logits
 from sgg_backbone.inference.scores import scorings
+from sgg_backbone.inference.zero_shot import ZeroShotSet
 from sgg_backbone.metrics import Evaluator
 from sgg_backbone.models import Backbone
 from sgg_backbone.nn import distributed
@@ -27,26 +28,42 @@ class Scorer:
         balances: Sequence[float],
         protocol: str = "standard",
         nms: bool = False,
-        zero_shot: np.ndarray | None = None,
+        zero_shot: ZeroShotSet | None = None,
+        task: str = "predcls",
     ) -> None:
-        seen = statistics.seen_triplets if zero_shot is None else None
+        listed, seen, _ = zero_shot or (None, statistics.seen_triplets, None)
         self._settings = statistics.predicate_counts, balances, nms
         self.evaluators = [
-            Evaluator(statistics.num_predicates, zero_shot, seen, protocol=protocol)
+            Evaluator(statistics.num_predicates, listed, seen, protocol=protocol, task=task)
             for _ in balances
         ]
 
+    def _scored(self, raw: Prediction) -> list[Prediction]:
+        """Return the prediction as it is ranked at each balance."""
+        if self.evaluators[0].protocol == "annotated-pairs":
+            return [raw] * len(self.evaluators)
+        return scorings(raw, *self._settings)
+
     def add(self, raw: Prediction, truth: SceneGraph) -> np.ndarray:
         """Add one image, and return its own tally at each balance."""
-        first, count = self.evaluators[0], len(self.evaluators)
-        scored = scorings(raw, *self._settings) if first.protocol == "standard" else [raw] * count
-        tallies = first.tallies_of(scored, truth)
+        return self._add(self._scored(raw), truth)
+
+    def _add(self, scored: list[Prediction], truth: SceneGraph) -> np.ndarray:
+        tallies = self.evaluators[0].tallies_of(scored, truth)
         for evaluator, tally in zip(self.evaluators, tallies, strict=True):
             evaluator.tally += tally
         return tallies
 
-    def measure(self, model: Backbone, inputs: Scenes, truths: Scenes) -> list[Evaluator]:
+    def measure(
+        self,
+        model: Backbone,
+        inputs: Scenes,
+        truths: Scenes,
+        observer: Callable[[Prediction, SceneGraph], None] = lambda prediction, truth: None,
+    ) -> list[Evaluator]:
         """Run a model on a whole split, and return the evaluators.
+
+        ``observer`` is shown each image's prediction at the first balance, and its annotations.
 
         Under ``torchrun``, each process scores its share of the images, and all get the totals.
         """
@@ -56,7 +73,8 @@ class Scorer:
 
         def score() -> list[np.ndarray]:
             for raw, truth in zip(predict_logits(model, inputs), truths, strict=True):
-                self.add(raw, truth)
+                self._add(scored := self._scored(raw), truth)
+                observer(scored[0], truth)
             return [evaluator.tally for evaluator in self.evaluators]
 
         for evaluator, *tallies in zip(self.evaluators, *distributed.on_each(score), strict=True):

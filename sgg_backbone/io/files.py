@@ -20,9 +20,7 @@ from sgg_backbone.io.errors import DataError
 def read_json(path: str | Path) -> Any:
     """Return the content of a JSON file in UTF-8, -16 or -32, with or without a byte-order mark."""
     try:
-        return json.loads(
-            Path(path).expanduser().read_bytes(), object_pairs_hook=_without_conflicts
-        )
+        return parse_json(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -31,6 +29,11 @@ def read_json(path: str | Path) -> Any:
         ) from None
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path}: not valid JSON, or cut off: {error}.") from None
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Return the content of JSON text, or raise a `ValueError`."""
+    return json.loads(text, object_pairs_hook=_without_conflicts)
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

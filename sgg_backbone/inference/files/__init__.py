@@ -1,0 +1,1 @@
+"""A split's predictions as one file. docs/predictions.md describes the formats."""

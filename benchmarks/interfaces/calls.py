@@ -75,6 +75,10 @@ def _diagnose_layer(rows: int) -> Job:
     return partial(diagnostics.diagnose_layer, QuantumLayer(seed=0), torch.randn(rows, 64))
 
 
+def _metric_tensor(rows: int) -> Job:
+    return partial(diagnostics.metric_tensor, QuantumLayer(seed=0), torch.randn(rows, 64))
+
+
 def _sweep(samples: int) -> Job:
     sizes = [2, 4, 6], [1, 2]
     return partial(diagnostics.sweep, strongly_entangling_layers, *sizes, num_samples=samples)
@@ -158,6 +162,7 @@ CALLS = {
     "without_idle_qubits": _by_depth(diagnostics.without_idle_qubits),
     "diagnose_circuit": _by_depth(diagnostics.diagnose_circuit),
     "diagnose_layer": Call(_diagnose_layer, 5000, "rows"),
+    "metric_tensor": Call(_metric_tensor, 1024, "rows"),
     "sweep": Call(_sweep, 1000, "samples"),
     "profile_forward": Call(_profile, 128, "rows"),
     "load_dataset": Call(lambda _: partial(sgg.load_dataset, "data"), 2000, "images"),

@@ -6,13 +6,10 @@ import torch
 from qiskit import QuantumCircuit
 from torch import Tensor
 
-from qphead.backends.exact import check_fits
-from qphead.diagnostics.random_states import CPU, Ensemble
+from qphead.backends.exact.tangents import Tangents
+from qphead.diagnostics.random_states import Ensemble, finite
 from qphead.diagnostics.results import Result, mean_and_stderr
 
-# Central differences with this step are good to about 1e-10 in double precision. They take 2P
-# states, where backpropagation would take a pass for each of the 2ⁿ amplitudes.
-_STEP = 1e-5
 # Eigenvalues under this share of the largest, or of 1 if that is more, are rounding errors.
 _NEGLIGIBLE = 1e-12
 
@@ -52,10 +49,9 @@ def fisher_information(
     """
     ensemble = Ensemble(circuit, seed)
     count = len(ensemble.parameters)
-    # The derivatives take `count` states. check_fits allows 8 for each, so this asks for double.
-    check_fits(len(ensemble.qubits), count // 4 + 1, torch.float64, CPU)
+    tangents = Tangents(ensemble.circuit, (), ensemble.parameters)
     spectra = ensemble.evaluate(
-        lambda points: torch.stack([_spectrum(ensemble, point) for point in points]), num_samples
+        lambda points: torch.stack([_spectrum(tangents, point) for point in points]), num_samples
     )
     eigenvalues, stderrs = mean_and_stderr(spectra)
     return FisherInformation(
@@ -67,19 +63,13 @@ def fisher_information(
     )
 
 
-def _spectrum(ensemble: Ensemble, point: Tensor) -> Tensor:
+def _spectrum(tangents: Tangents, point: Tensor) -> Tensor:
     """Return the eigenvalues at one point ``(P,)``, largest first."""
     count = len(point)
     if not count:
         return point
-    (state,) = ensemble.states(point[None])
-    tangents = state.new_empty(count, len(state))
-    for moved in torch.arange(count, device=CPU).split(ensemble.rows):
-        shifts = _STEP * torch.nn.functional.one_hot(moved, count).double()
-        slopes = (ensemble.states(point + shifts) - ensemble.states(point - shifts)) / (2 * _STEP)
-        tangents[moved] = slopes - torch.outer(slopes @ state.conj(), state)
+    real = finite(tangents(point.new_zeros(1, 0), point)[:, 0])
     # F = 4 T Tᵀ, and Tᵀ T has the same eigenvalues but for zeros.
-    real = torch.view_as_real(tangents).flatten(1)
     real = real if count <= real.shape[1] else real.T
     spectrum = torch.linalg.eigvalsh(4 * (real @ real.T)).flip(0)
     spectrum[spectrum < _NEGLIGIBLE * max(spectrum[0].item(), 1)] = 0

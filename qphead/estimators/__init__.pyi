@@ -1,1 +1,3 @@
-__all__ = []
+from .kernel.fidelity import FidelityKernel
+
+__all__ = ["FidelityKernel"]

@@ -1,0 +1,1 @@
+"""The fidelity kernel: from simulated states, or from overlap circuits on any backend."""

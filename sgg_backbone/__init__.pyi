@@ -13,11 +13,15 @@ from .inference.nms import relational_nms as relational_nms
 from .io.errors import DataError as DataError
 from .metrics import Evaluator as Evaluator
 from .models import CFEN as CFEN
+from .models import IMP as IMP
 from .models import TCAR as TCAR
 from .models import Backbone as Backbone
 from .models import BiTreeLSTM as BiTreeLSTM
 from .models import FrequencyTable as FrequencyTable
+from .models import Motifs as Motifs
 from .models import Transformer as Transformer
+from .models import VCTree as VCTree
+from .models import VTransE as VTransE
 from .triplets.calibration import TripletCalibration as TripletCalibration
 from .triplets.plausibility import fit_triplet_plausibility as fit_triplet_plausibility
 from .triplets.table import TripletTable as TripletTable

@@ -52,8 +52,10 @@ class Backbone(nn.Module, ABC):
         context_pairs: How many extra pairs, with no target, to sample from each training image.
             Set it in a model whose pairs attend to each other.
         union_features: Set it to the width of ``batch.union_features`` to have those computed.
+        decodes_labels: Set it in a model that defines `label_logits`. Those are then trained too.
     """
 
+    decodes_labels = False
     context_pairs = 0
     union_features = 0
 
@@ -76,6 +78,14 @@ class Backbone(nn.Module, ABC):
         """Turn the head's outputs ``(branches, rows, classes)`` into logits ``(rows, classes)``."""
         return outputs[0]
 
+    def label_bias(self, classes: Tensor) -> Tensor | float:
+        """Return what the two labels ``classes`` ``(rows, 2)`` alone add to a pair's logits."""
+        return 0.0
+
+    def label_logits(self, context: Any) -> Tensor:
+        """Return ``(objects, classes)``, background first. They must not depend on the labels."""
+        raise NotImplementedError
+
     def head_outputs(self, context: Any, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Run the head on all branches of ``batch.pairs[rows]`` in one call."""
         features = self.pair_features(context, batch, rows)
@@ -85,7 +95,7 @@ class Backbone(nn.Module, ABC):
 
     def logits(self, outputs: Tensor, classes: Tensor) -> Tensor:
         """Return the logits to rank, for pairs with the two labels ``classes`` ``(rows, 2)``."""
-        fused = self.fuse(outputs)
+        fused = self.fuse(outputs) + self.label_bias(classes)
         return fused if self.calibration is None else fused + self.calibration(classes)
 
     def loss(self, batch: Batch, class_weights: Tensor) -> Tensor:
@@ -93,12 +103,16 @@ class Backbone(nn.Module, ABC):
         context = self.encode(batch)
         rows, places = batch.target_rows.unique(return_inverse=True)
         outputs = self.head_outputs(context, batch, rows).index_select(1, places)
-        logits = self.fuse(outputs)
+        classes = batch.labels[batch.pairs[batch.target_rows]]
+        logits = self.fuse(outputs) + self.label_bias(classes)
         if self.calibration is None:
             loss = cross_entropy(logits, batch.targets, class_weights)
         else:
-            classes = batch.labels[batch.pairs[batch.target_rows]]
             loss = self.calibration.loss(logits, classes, batch.targets, class_weights)
+        if self.decodes_labels:
+            false = batch.false_positives
+            labels = batch.labels if false is None else batch.labels.masked_fill(false, 0)
+            loss = loss + cross_entropy(self.label_logits(context), labels)
         return loss + self.extra_loss(context, outputs, batch)
 
     def extra_loss(self, context: Any, outputs: Tensor, batch: Batch) -> Tensor | float:

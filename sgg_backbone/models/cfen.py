@@ -8,41 +8,9 @@ from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.prior import PredicatePrior
 from sgg_backbone.models.tree_lstm import BiTreeLSTM
 from sgg_backbone.nn import geometry
-from sgg_backbone.nn.distributed import gathered
 from sgg_backbone.nn.losses import dm_loss
+from sgg_backbone.nn.means import ClassMeans
 from sgg_backbone.triplets.calibration import TripletCalibration
-
-
-class ClassMeans(nn.Module):
-    """A running mean of each class's features.
-
-    A class's n-th update moves its mean towards the batch's by max(1/n, ``rate``). It starts at
-    the first mean seen, and is a true average until ``rate`` takes over: at that rate alone, a
-    short run would end with the means of its first batch.
-    """
-
-    means: Tensor
-    updates: Tensor
-
-    def __init__(self, num_classes: int, width: int, rate: float = 5e-4) -> None:
-        super().__init__()
-        self.rate = rate
-        self.register_buffer("means", torch.zeros(num_classes, width))
-        self.register_buffer("updates", torch.zeros(num_classes, dtype=torch.int64))
-
-    @torch.no_grad()
-    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
-        """Return the mean of each object's class; in training, then update the means."""
-        # Reading first keeps an image's result independent of its batch in training too.
-        means = self.means[labels]
-        if self.training:
-            # Every process updates with the whole batch, so their means stay the same.
-            features, labels = gathered(features), gathered(labels)
-            counts = labels.bincount(minlength=len(self.means))
-            self.updates += counts > 0
-            steps = self.updates[labels].reciprocal().clamp(min=self.rate) / counts[labels]
-            self.means.index_add_(0, labels, steps[:, None] * (features - self.means[labels]))
-        return means
 
 
 class CFEN(Backbone):
@@ -59,6 +27,8 @@ class CFEN(Backbone):
         num_classes: Object classes, background included.
         visual_features: The width of the objects' visual features, which join their labels and
             boxes; 0 for none.
+        label_embeddings: If false, as in the paper, an object's label only picks its class mean.
+            With visual features, labels are then decoded from the fact's context.
         pair_geometry: If false, a pair's feature is its two states side by side, as in the paper.
             If true, a hidden layer mixes them with the two boxes' relative position.
         dropout: On the encoder's inputs and states, and on that hidden layer.
@@ -75,6 +45,7 @@ class CFEN(Backbone):
         num_classes: int,
         *,
         visual_features: int = 0,
+        label_embeddings: bool = True,
         pair_geometry: bool = True,
         dropout: float = 0.0,
         dm_weight: float = 0.4,
@@ -86,18 +57,26 @@ class CFEN(Backbone):
         self.visual_features, self.dm_weight = visual_features, dm_weight
         described = geometry.BOX_FEATURES + visual_features
         self.class_means = ClassMeans(num_classes, described)
-        self.label_embedding = nn.Embedding(num_classes, encoder.in_features)
+        self.label_embedding = (
+            nn.Embedding(num_classes, encoder.in_features) if label_embeddings else None
+        )
         self.feature_embedding = nn.Linear(described, encoder.in_features)
         self.dropout = nn.Dropout(dropout)
         self.mixer = (
             _PairMixer(encoder.in_features, encoder.out_features) if pair_geometry else None
         )
+        self.decodes_labels = visual_features > 0 and not label_embeddings
+        if self.decodes_labels:
+            width = encoder.out_features if self.mixer is None else 2 * self.mixer.width
+            self.label_decoder = nn.Linear(width, num_classes)
 
     def encode(self, batch: Batch) -> Tensor:
         """Return each object's context, in the fact and in the counterfactual."""
         facts = self._describe(batch)
         both = torch.stack([facts, self.class_means(facts, batch.labels)], dim=1)
-        inputs = self.feature_embedding(both) + self.label_embedding(batch.labels)[:, None]
+        inputs = self.feature_embedding(both)
+        if self.label_embedding is not None:
+            inputs = inputs + self.label_embedding(batch.labels)[:, None]
         inputs = self._drop(inputs, branch_axis=1)
         states = self._drop(self.encoder(inputs, batch.parents, batch.depths), branch_axis=1)
         return states if self.mixer is None else self.mixer.roles(inputs, states)
@@ -109,6 +88,10 @@ class CFEN(Backbone):
             return self._drop(self.mixer(context, batch.boxes, subjects, objects), branch_axis=0)
         ends = [context.index_select(0, end).transpose(0, 1) for end in (subjects, objects)]
         return torch.cat(ends, dim=-1)
+
+    def label_logits(self, context: Tensor) -> Tensor:
+        """Decode the labels from the fact, since the counterfactual is made from them."""
+        return self.label_decoder(context.view(-1, 2, self.label_decoder.in_features)[:, 0])
 
     def fuse(self, outputs: Tensor) -> Tensor:
         """Return L_f + L_sp, plus the prior."""

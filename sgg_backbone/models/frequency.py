@@ -1,5 +1,8 @@
 """The frequency baseline: predicates from the two labels alone, by counting."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -61,13 +64,41 @@ class FrequencyTable(Backbone):
 
     def pair_features(self, context: Tensor, batch: Batch, rows: Tensor | slice) -> Tensor:
         """Return log-probabilities, ``(1, rows, predicates + 1)``."""
-        subjects, objects = context[batch.pairs[rows]].unbind(1)
+        return self.log_probabilities(context[batch.pairs[rows]])[None]
+
+    def log_probabilities(self, classes: Tensor) -> Tensor:
+        """Return ``(rows, predicates + 1)`` for pairs with the two labels ``(rows, 2)``."""
+        subjects, objects = classes.unbind(1)
         keys = subjects * len(self.pair_counts) + objects
         places = torch.searchsorted(self.keys, keys)
         counts = self.counts[places] * (self.keys[places] == keys)[:, None]
         back_off = _normalise(self.given_subject[subjects] * self.given_object[objects])
         background = (self.pair_counts[subjects, objects] - counts.sum(1)).clamp(min=0) + 1
-        return _normalise(torch.cat([background[:, None], counts + back_off], dim=1)).log()[None]
+        return _normalise(torch.cat([background[:, None], counts + back_off], dim=1)).log()
+
+
+class FrequencyBias(FrequencyTable):
+    """The table as a part of another model (Zellers et al., 2018). It is counted, never trained.
+
+    It starts empty. `prepare` counts all of it, so a model that is fine-tuned gets the new data's.
+    """
+
+    def __init__(self, num_classes: int, num_predicates: int) -> None:
+        super().__init__(np.empty((0, 4)), num_classes, num_predicates)
+        self.register_load_state_dict_pre_hook(_resize)
+
+    def prepare(self, scenes: Scenes) -> None:
+        """Count the triplets and the pairs."""
+        table = FrequencyTable(scenes.triplet_counts(), *self.given_subject.shape)
+        table.prepare(scenes)
+        self.load_state_dict(table.state_dict())
+
+
+def _resize(bias: FrequencyBias, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Make room for as many pairs of classes as ``state`` has."""
+    rows = len(state.get(f"{prefix}keys", bias.keys))
+    bias.keys = bias.keys.new_zeros(rows)
+    bias.counts = bias.counts.new_zeros(rows, bias.counts.shape[1])
 
 
 def _normalise(counts: Tensor) -> Tensor:

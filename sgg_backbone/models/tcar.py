@@ -10,7 +10,6 @@ from sgg_backbone.models.backbone import Backbone, normalised_features
 from sgg_backbone.models.transformer import Transformer
 from sgg_backbone.nn import geometry
 from sgg_backbone.nn.fusion import Fusion, fuse
-from sgg_backbone.nn.losses import cross_entropy
 from sgg_backbone.triplets.calibration import TripletCalibration
 
 Spatial = Literal["none", "paper", "extended"]
@@ -93,6 +92,7 @@ class TCAR(Backbone):
         labelled = not visual_features if label_embeddings is None else label_embeddings
         self.label_embedding = nn.Embedding(num_classes, width) if labelled else None
         self.entity_classifier = None if labelled else nn.Linear(width, num_classes)
+        self.decodes_labels = not labelled
         self.box_network = _feed_forward(geometry.BOX_FEATURES, width)
         self.entity_input = nn.Linear(visual_features + width * (1 + labelled), width)
         self.entity_fusion = Fusion(width, width)
@@ -118,19 +118,13 @@ class TCAR(Backbone):
         """Return z: ``(1, rows, width)``."""
         return self.dropout(context.relations[rows])[None]
 
-    def entity_logits(self, context: Context) -> Tensor:
+    def label_logits(self, context: Context) -> Tensor:
         """Return Eq. 8, ``(objects, classes)``."""
         if self.entity_classifier is None:
             raise ValueError(
                 "This model is given the objects' labels, so it does not predict them."
             )
         return self.entity_classifier(context.entities)
-
-    def extra_loss(self, context: Context | None, outputs: Tensor, batch: Batch) -> Tensor | float:
-        """Return the cross-entropy of the objects' labels, unless they are given."""
-        if self.entity_classifier is None or context is None:
-            return 0.0
-        return cross_entropy(self.entity_logits(context), batch.labels)
 
     def _entity_inputs(self, batch: Batch) -> Tensor:
         parts = [self.box_network(geometry.box_features(batch.boxes))]

@@ -53,6 +53,7 @@ class HeadOnly(Backbone):
     def __init__(self, model: Backbone, features: PairFeatures) -> None:
         super().__init__(model.head, model.calibration)
         self._features, self._fuse, self._extra_loss = features, model.fuse, model.extra_loss
+        self._label_bias = model.label_bias
 
     def encode(self, batch: Batch) -> None:
         """Return no context, since the pair features are already computed."""
@@ -64,6 +65,10 @@ class HeadOnly(Backbone):
     def fuse(self, outputs: Tensor) -> Tensor:
         """Fuse as the model does."""
         return self._fuse(outputs)
+
+    def label_bias(self, classes: Tensor) -> Tensor | float:
+        """Return the model's."""
+        return self._label_bias(classes)
 
     def extra_loss(self, context: Any, outputs: Tensor, batch: Batch) -> Tensor | float:
         """Return those of the model's terms that need no context."""

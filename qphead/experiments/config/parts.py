@@ -95,12 +95,14 @@ class ModelConfig(Section):
 
     Attributes:
         has_head: False for a model that ignores the run's head settings.
+        has_counterfactual: Whether it can be scored by Total Direct Effect.
         defaults: Where its defaults for a whole run differ from the general ones.
         paper: The widths and optimiser of its paper, if it has one.
         presets: Named settings of a whole run with this model.
     """
 
     has_head: ClassVar[bool] = True
+    has_counterfactual: ClassVar[bool] = False
     defaults: ClassVar[Settings] = {}
     paper: ClassVar[Settings] = {}
     presets: ClassVar[dict[str, Settings]] = {}
@@ -110,6 +112,18 @@ class ModelConfig(Section):
     def build(self, head: HeadConfig, statistics: TrainingStatistics) -> Backbone:
         """Return an untrained model."""
         raise NotImplementedError
+
+    def require_counterfactual(self) -> None:
+        """Refuse Total Direct Effect, unless the model has it."""
+        if not self.has_counterfactual:
+            raise ValueError(
+                f"Total Direct Effect (tde) is for motifs, vctree and vtranse, not for the "
+                f"{self.name} model. To favour rare predicates, use the balance."
+            )
+
+    def default_label_context(self) -> float:
+        """Return the run's ``label_context`` for SGCls and SGDet: 0 if it decodes no labels."""
+        return 0.0
 
     def default_steps(self, images: int) -> int | None:
         """Return how long to train on this many images; None leaves it to the `Trainer`."""

@@ -45,7 +45,8 @@ def score(
     context: WorkerContext,
 ) -> None:
     """Store a run's `Scores`: both protocols and the curve, from one pass of the model."""
-    model = load(run, device=context.device, bonus=inference.bonus, **config.own_code())
+    options = {"bonus": inference.bonus, "tde": bool(inference.tde)} | config.own_code()
+    model = load(run, device=context.device, **options)
     task = inference.task or config.task
     scoring = scoring_of(model, "standard", inference.balance, inference.relational_nms)
     observed = model.observe(context.dataset, split)

@@ -35,12 +35,14 @@ class Inference(Section):
 
     Attributes:
         task: "predcls" gives the model the annotated labels, whatever it was trained for.
+        tde: Rank by Total Direct Effect.
     """
 
     task: Literal["predcls", "sgcls", "sgdet"] | None = None
     balance: float | None = Field(default=None, ge=0, le=1)
     relational_nms: bool | None = None
     bonus: float | None = None
+    tde: bool | None = None
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
@@ -65,6 +67,8 @@ class Inference(Section):
             )
         if self.bonus is not None and not config.calibration.enabled:
             raise ValueError(f"{INFERENCE}bonus needs a run with calibration.enabled = true.")
+        if self.tde:
+            config.model.require_counterfactual()
 
 
 class Variant(_Part):

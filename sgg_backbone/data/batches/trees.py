@@ -1,5 +1,7 @@
 """A spanning tree over each image's objects, which is what the BiTreeLSTM walks."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,22 +28,35 @@ def spanning_trees(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return each image's maximum spanning tree under `affinity`, rooted at its largest box.
 
+    The boxes ``(n, 4)`` must all have area. `maximum_spanning_trees` describes the rest.
+    """
+    areas = _area(boxes[:, :2], boxes[:, 2:])
+    return maximum_spanning_trees(lambda i, j: affinity(boxes[i], boxes[j]), areas, offsets)
+
+
+def maximum_spanning_trees(
+    weights: Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[np.floating]],
+    priority: NDArray[np.floating],
+    offsets: NDArray[np.int64],
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the maximum spanning tree of each image's boxes.
+
     Prim's algorithm runs on all images at once: each round adds one box to every unfinished tree.
     Ties go to the box listed first.
 
     Args:
-        boxes: Shape ``(n, 4)``, all with area.
-        offsets: Image ``i`` owns ``boxes[offsets[i]:offsets[i + 1]]``.
+        weights: Gives the finite, symmetric weights of the edges between two arrays of rows.
+        priority: Shape ``(n,)``. An image's root is its box with the largest.
+        offsets: Image ``i`` owns the rows from ``offsets[i]`` to ``offsets[i + 1]``.
 
     Returns:
-        Each box's parent, as a row of ``boxes`` (a root is its own parent), and its depth.
+        Each box's parent, as a row (a root is its own parent), and its depth.
     """
-    parents = np.arange(len(boxes))
-    depths = np.zeros(len(boxes), dtype=np.int64)
+    parents = np.arange(len(priority))
+    depths = np.zeros(len(priority), dtype=np.int64)
     waiting = parents.copy()
     images = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-    priority = _area(boxes[:, :2], boxes[:, 2:])
-    best = np.full(len(boxes), -np.inf)
+    best = np.full(len(priority), -np.inf)
     while len(waiting):
         is_first = np.diff(images[waiting], prepend=-1) > 0
         starts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
@@ -49,7 +64,7 @@ def spanning_trees(
         chosen = tops[np.searchsorted(tops, starts)]
         added = waiting[chosen][np.delete(group, chosen)]
         waiting, best = np.delete(waiting, chosen), np.delete(best, chosen)
-        offer = affinity(boxes[waiting], boxes[added])
+        offer = weights(waiting, added)
         closer = offer > best
         parents[waiting[closer]] = added[closer]
         depths[waiting[closer]] = depths[added[closer]] + 1

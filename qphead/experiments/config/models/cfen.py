@@ -43,6 +43,7 @@ class CFENConfig(ModelConfig):
     Attributes:
         object_features: The width of the BiTreeLSTM's inputs.
         state_features: The width of its states. A pair's feature is twice as wide.
+        label_embeddings: If false, as in the paper, an object is its box and visual features.
         predicate_prior: Give the model a `PredicatePrior` of the training split.
     """
 
@@ -75,6 +76,7 @@ class CFENConfig(ModelConfig):
     name: Literal["cfen"] = "cfen"
     object_features: int = Field(default=128, gt=0)
     state_features: int = Field(default=64, gt=0, multiple_of=2)
+    label_embeddings: bool = True
     pair_geometry: bool = True
     predicate_prior: bool = True
     dropout: float = Field(default=0.3, ge=0, lt=1)
@@ -87,6 +89,7 @@ class CFENConfig(ModelConfig):
             head.build(2 * self.state_features, statistics.num_predicates + 1),
             statistics.num_classes + 1,
             visual_features=statistics.visual_features,
+            label_embeddings=self.label_embeddings,
             pair_geometry=self.pair_geometry,
             dropout=self.dropout,
             dm_weight=self.dm_weight,

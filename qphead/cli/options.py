@@ -14,7 +14,7 @@ from qphead.experiments.config.models import DEFAULT_MODEL
 from qphead.experiments.config.registry import HEADS, MODELS
 from sgg_backbone.data import FORMATS
 
-EXTRACTORS = "dinov2, timm/NAME, torchvision/NAME, a vision model on the hub, or a folder."
+EXTRACTORS = "dinov2, timm/NAME, torchvision/NAME, a hub model, a folder, or a feature file."
 DETECTORS = "A detector on the hub or in a folder, or a JSON file of your own detections."
 
 DataArgument = Annotated[
@@ -24,7 +24,7 @@ RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Literal["float32", "bfloat16", "float16"]
 MovedExtractor = Annotated[
-    str | None, typer.Option("--features", help="Where the run's extractor is now, if it moved.")
+    str | None, typer.Option("--features", help="Where the run's extractor or feature file is.")
 ]
 
 

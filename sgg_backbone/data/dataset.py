@@ -117,7 +117,8 @@ class Dataset:
                 raise DataError(
                     f"{self.source} does not match the run's vocabulary, which lacks "
                     f"{len(missing)} of its {kind}, such as {', '.join(map(repr, missing[:5]))}. "
-                    "Use data with the run's names, or train on this data."
+                    "Keep the run's names with `qphead data convert DATA --out NEW --vocabulary "
+                    "RUN`, or train a new run on this data."
                 )
         splits = {name: s.renumbered(classes, predicates) for name, s in self.splits.items()}
         return replace(self, vocabulary=vocabulary, splits=splits)

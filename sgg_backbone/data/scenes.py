@@ -157,6 +157,13 @@ class Scenes:
         """``[I]``: False where an image's size is unknown, and its boxes' extent stands in."""
         return (self.sizes != self.fallback_sizes).any(1)
 
+    @property
+    def union_width(self) -> int:
+        """The width of a union box's features, whether stored or pooled from `maps`; 0 for none."""
+        if isinstance(self.features, StoredRows) and self.features.unions:
+            return self.features.unions.values.shape[1]
+        return 0 if self.maps is None else self.maps.shape[-1]
+
     def select(self, indices: Any) -> "Scenes":
         """Return the images that an index array, a mask or a slice picks, in that order."""
         images = np.arange(len(self))[indices].reshape(-1)

@@ -53,7 +53,7 @@ class TrainingStatistics:
             num_predicates=vocabulary.num_predicates,
             visual_features=0 if scenes.features is None else scenes.features.shape[1],
             triplet_counts=scenes.triplet_counts(),
-            union_features=0 if scenes.maps is None else scenes.maps.shape[-1],
+            union_features=scenes.union_width,
             has_boxes=scenes.has_boxes,
             extractor_signature=extractor_signature,
         )

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from sgg_backbone.io.arrays import refuse
+from sgg_backbone.io.arrays import offsets_of, ranges, refuse
 
 _VALUES_AT_ONCE = 2**22
 
 
 class StoredRows:
-    """A lazy view of some ``rows`` of ``source``. Indexing reads and validates them."""
+    """A lazy view of some ``rows`` of ``source``. Indexing reads and validates them.
 
-    def __init__(self, source: np.ndarray, rows: np.ndarray | None = None) -> None:
-        self.source = source
+    Box features may come with ``unions``, which so follow the boxes through every selection.
+    """
+
+    def __init__(
+        self, source: np.ndarray, rows: np.ndarray | None = None, unions: "UnionRows | None" = None
+    ) -> None:
+        self.source, self.unions = source, unions
         self.rows = np.arange(len(source)) if rows is None else rows
         self.shape = (len(self.rows), *source.shape[1:])
 
@@ -37,13 +42,31 @@ class StoredRows:
         return np.asarray(self[:], dtype)
 
 
+class UnionRows:
+    """Features of every ordered pair of boxes within each image.
+
+    Args:
+        values: n² rows for an image with n boxes. Row ``n * subject + object`` is that pair's.
+        box_counts: Each image's n.
+    """
+
+    def __init__(self, values: StoredRows, box_counts: np.ndarray) -> None:
+        self.values = values
+        self._places = ranges(np.zeros_like(box_counts), box_counts)
+        self._starts = offsets_of(np.repeat(box_counts, box_counts))
+
+    def between(self, subjects: np.ndarray, objects: np.ndarray) -> np.ndarray:
+        """Return the features of pairs of boxes, which are counted across all images."""
+        return self.values[self._starts[subjects] + self._places[objects]]
+
+
 Rows = np.ndarray | StoredRows
 
 
 def take(values: Rows | None, rows: np.ndarray) -> Rows | None:
     """Return ``values[rows]``, without reading from disk."""
     if isinstance(values, StoredRows):
-        return StoredRows(values.source, values.rows[rows])
+        return StoredRows(values.source, values.rows[rows], values.unions)
     return None if values is None else values[rows]
 
 

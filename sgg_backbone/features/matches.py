@@ -31,7 +31,13 @@ class Detected(NamedTuple):
 
 
 def best_detections(found: Detections, most: int, min_score: float = 0.0) -> Detections:
-    """Return the best ``most``, best first, after greedy NMS within each class."""
+    """Return the detections in `best_rows`."""
+    rows = best_rows(found, most, min_score)
+    return Detections(*(values[rows] for values in found))
+
+
+def best_rows(found: Detections, most: int, min_score: float = 0.0) -> np.ndarray:
+    """Return the rows of the best ``most``, best first, after greedy NMS within each class."""
     order = np.argsort(-found.scores, kind="stable")[:_MAX_NMS_BOXES]
     boxes, names, scores = (values[order] for values in found)
     classes = np.unique(names.astype(str), return_inverse=True)[1]
@@ -42,7 +48,7 @@ def best_detections(found: Detections, most: int, min_score: float = 0.0) -> Det
         kept.append(best := int(alive.argmax()))
         alive &= ~rivals[best]
         alive[best] = False
-    return Detections(boxes[kept], names[kept], scores[kept])
+    return order[kept]
 
 
 def as_detected(found: Sequence[Detections], images: Scenes) -> Detected:

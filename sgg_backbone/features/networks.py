@@ -17,8 +17,10 @@ from sgg_backbone.io.photos import Photo
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 SIDES = range(64, 2049)
+FEATURE_FILE_SUFFIX = ".safetensors"
 
 _ALIASES = {"dinov2": "facebook/dinov2-small", "detr": "facebook/detr-resnet-50"}
+_FILES = (".json", FEATURE_FILE_SUFFIX)
 
 Normalisation = tuple[Sequence[float], Sequence[float]]
 """The mean and standard deviation of each channel."""
@@ -44,12 +46,17 @@ class NetworkName:
         if source.lower() in _ALIASES:
             return cls(_ALIASES[source.lower()], side)
         path = Path(source).expanduser()
-        if path.exists() or source.startswith((".", "~")) or path.suffix.lower() == ".json":
+        if path.exists() or source.startswith((".", "~")) or path.suffix.lower() in _FILES:
             return cls(str(path.resolve()), side)
         return cls(re.sub(r"^(timm|torchvision):", r"\1/", source), side)
 
     def __str__(self) -> str:
         return self.source if self.side is None else f"{self.source}@{self.side}"
+
+    @property
+    def is_feature_file(self) -> bool:
+        """Whether it names a file of features, in place of a network."""
+        return self.source.lower().endswith(FEATURE_FILE_SUFFIX)
 
     @property
     def folder(self) -> Path | None:

@@ -15,13 +15,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
-from rich.console import Console
-from rich.progress import track
 
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.io.cache import cache_folder, content_digest
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.io.files import read_json, write_json, writing
+from sgg_backbone.io.progress import console, with_bar
 
 FORMAT_VERSION = 1
 
@@ -33,7 +32,6 @@ Pieces = dict[str, tuple[int, Any]]
 
 _SAVE_SECONDS = 10
 _READ_AHEAD = 4
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class Store:
@@ -98,7 +96,7 @@ class Store:
         try:
             held = lock.acquire(blocking=False)
         except Timeout:
-            _console.print(f"Waiting for another process, which is writing {self.path}")
+            console.print(f"Waiting for another process, which is writing {self.path}")
             held = lock.acquire()
         with held:
             yield
@@ -124,12 +122,11 @@ class Store:
             self._create(layout)
         arrays = {name: self.array(name) for name in layout}
         notes = {"format_version": FORMAT_VERSION, "network": str(self.network)} | notes
-        _console.print(
+        console.print(
             f"Storing the {self.kind} of {total - done:,} photos in {self.path}. "
             "If this is stopped, the same command resumes it."
         )
         prepared = _read_ahead(prepare, range(done, total))
-        bar = {"console": _console, "transient": True, "disable": not _console.is_terminal}
         # Not through the memory maps: under one, a full disk kills the process with no message.
         with writing(self.path), ExitStack() as stack:
             files = {n: stack.enter_context((self.path / f"{n}.npy").open("rb+")) for n in layout}
@@ -142,7 +139,7 @@ class Store:
 
             stack.callback(save)
             saved = time.monotonic()
-            for item in track(prepared, self.kind.capitalize(), total, done, **bar):  # type: ignore[arg-type]
+            for item in with_bar(prepared, self.kind.capitalize(), total, done):
                 for name, (row, values) in compute(done, item).items():
                     array = arrays[name]
                     files[name].seek(array.offset + int(row) * array.strides[0])

@@ -19,6 +19,7 @@ from sgg_backbone.features import detectors, extractors
 from sgg_backbone.features.detection_files import detections_for, entries_for, read_detections
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR, Detections, Detector, as_detections
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR, Extractor, same_signature
+from sgg_backbone.features.files.reader import FeatureFile
 from sgg_backbone.features.networks import IMAGENET, NetworkName
 from sgg_backbone.features.store import Layout, Pieces, Store
 from sgg_backbone.io.errors import DataError
@@ -35,7 +36,7 @@ class Vision:
     Each network is loaded only if its results are not yet in the cache.
 
     Args:
-        extractor: A name or a folder, as for `load_extractor`.
+        extractor: A name or a folder, as for `load_extractor`, or a feature file.
         detector: A name or a folder, as for `load_detector`, or a JSON file of detections.
         device: Where they run.
         signature: The `Extractor.signature` that a model was trained with. An extractor with
@@ -64,6 +65,20 @@ class Vision:
     def detects_from_file(self) -> bool:
         """Whether the detections are a user's own."""
         return self.detector_name.source.lower().endswith(".json")
+
+    @cached_property
+    def file(self) -> FeatureFile | None:
+        """The feature file that stands in for the photos and both networks, if there is one."""
+        if not self.extractor_name.is_feature_file:
+            return None
+        file = FeatureFile(self.extractor_name.source)
+        if not same_signature(self.signature or file.signature, file.signature):
+            raise DataError(
+                f"{file.path} holds features of {file.extractor!r}, but the run was trained on "
+                "another extractor's. Give a file of that extractor, or train a new run."
+            )
+        self.signature = self.signature or file.signature
+        return file
 
     @cached_property
     def extractor(self) -> Extractor:

@@ -78,6 +78,9 @@ def features(
         typer.Option(help="sgdet also stores detections; the other tasks share a store."),
     ] = None,
     detector: Annotated[str | None, typer.Option(help=f"Implies sgdet. {DETECTORS}")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--out", help="Also write them to this new .safetensors file.")
+    ] = None,
     device: DeviceOption = "auto",
     as_json: JsonFlag = False,
 ) -> None:
@@ -86,19 +89,17 @@ def features(
 
     task = task or ("sgdet" if detector else "predcls")
     config = experiments.configure({"task": task, "features": extractor, "detector": detector})
-    result = experiments.store_features(path, config, device)
+    result = experiments.store_features(path, config, device, file)
     if as_json:
         print_json(result)
         return
     rows = ([name, *(f"{n:,}" for n in row.values())] for name, row in result["splits"].items())
     print_table(["Split", "Images", "Boxes", "Detections"], rows)
-    out.print(
-        f"{result['width']} features a box from {result['features']}, "
-        f"{result['bytes'] / 1e6:,.1f} MB in:",
-        *result["stores"],
-        sep="\n  ",
-        soft_wrap=True,
-    )
+    out.print(f"{result['width']} features a box from {result['features']}.", soft_wrap=True)
+    if stores := result["stores"]:
+        out.print(f"{result['bytes'] / 1e6:,.1f} MB in:", *stores, sep="\n  ", soft_wrap=True)
+    if file:
+        out.print(f"To train without the photos, pass --features {file}", soft_wrap=True)
 
 
 @group.command()

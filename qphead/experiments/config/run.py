@@ -52,9 +52,14 @@ class Config(Section):
 
     Attributes:
         task: What is given: boxes and labels (PredCls), boxes (SGCls) or the photo alone (SGDet).
-        features: The extractor of visual features. SGCls and SGDet get the default if need be.
+        features: The extractor of visual features, or a feature file. SGCls and SGDet get the
+            default extractor if need be.
         detector: For SGDet, a detector or a JSON file of detections; None for the default.
         max_detections: How many of a detector's boxes an image keeps.
+        false_positives: For SGDet, how many detections that match no annotation join each training
+            image. `configure` gives it a default; a stored run without it had none.
+        label_context: For SGCls and SGDet, the weight of the labels that the model decodes from its
+            context, against the labeller's. Its default comes about in the same way.
         seed: For the initial weights, the order of images, background pairs and dropout.
         balance: The weight of mean recall against recall in the scores; "auto" picks it on
             validation. See `sgg_backbone.inference.scores.predicate_scores`.
@@ -71,6 +76,8 @@ class Config(Section):
     features: str | None = None
     detector: str | None = None
     max_detections: int = Field(default=32, gt=1, le=MAX_BOXES // 2)
+    false_positives: int = Field(default=0, ge=0)
+    label_context: float = Field(default=0.0, ge=0, le=1)
     seed: int = Field(default=0, ge=0, lt=2**63)
     balance: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     select_by: Goal = "mR"
@@ -101,6 +108,11 @@ class Config(Section):
         if info.field_name == "detector" and info.data.get("task", "sgdet") != "sgdet":
             raise ValueError("is for SGDet. Add --task sgdet, or leave it out.")
         return str(NetworkName.parse(name))
+
+    @property
+    def reads_photos(self) -> bool:
+        """Whether the features are extracted from the data's photos."""
+        return self.features is not None and not NetworkName(self.features).is_feature_file
 
     def own_code(self) -> dict[str, Any]:
         """Return the user's classes and functions in the settings, under their `PARTS` keywords."""

@@ -1,6 +1,6 @@
 """Preparing a run's training data: all that is computed once, before the first step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.features.extractors import same_signature
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.io.errors import DataError
+from sgg_backbone.models import Backbone
 from sgg_backbone.nn.distributed import on_first
 
 
@@ -27,7 +28,7 @@ class TrainingData:
 
     Attributes:
         val: The validation images that have relations and are not trained on, as annotated.
-        val_inputs: The same images, with the boxes and labels that the task gives the backbone.
+        val_inputs: Gives the same images, with the boxes and labels that the task gives a model.
         plausible: The packed mask of plausible triplets, if the calibration has one.
     """
 
@@ -35,7 +36,7 @@ class TrainingData:
     statistics: TrainingStatistics
     train: Scenes
     val: Scenes
-    val_inputs: Scenes
+    val_inputs: Callable[[Backbone], Scenes]
     labeller: Labeller | None
     plausible: Tensor | None
     seen: SeenImages
@@ -56,17 +57,22 @@ def prepare_training(
     """Extract features, train the labeller, count the triplets and find the plausible ones."""
     vocabulary, sources = dataset.vocabulary, source_runs(config, folder.path)
     seen = seen_images(config, sources, dataset)
-    left_out = seen.among(dataset.split("val"), "val", config.features is not None)
+    left_out = seen.among(dataset.split("val"), "val", config.reads_photos)
     require_unseen(dataset.split("val"), left_out, "val", dataset.source)
     if count := np.count_nonzero(left_out):
         notify(f"Validation leaves out {count:,} images that the model is trained on.")
 
     vision = vision_for(config, device)
     train, val = observe_splits(vision, config, dataset, "train", "val")
-    scenes = train.for_training()
     labeller = None if config.task == "predcls" else train.fit_labeller(vocabulary, config.seed)
+    scenes = train.for_training(labeller, config.false_positives)
     scored = (val.annotated.relation_counts > 0) & ~left_out
-    truths, inputs = val.annotated.select(scored), val.as_seen(labeller).select(scored)
+    truths, plain = val.annotated.select(scored), val.as_seen(labeller).select(scored)
+
+    def inputs(model: Backbone) -> Scenes:
+        if labeller is None or not config.label_context:
+            return plain
+        return val.as_seen(labeller.with_context(model, config.label_context)).select(scored)
 
     statistics = TrainingStatistics.count(scenes, vocabulary, vision.signature)
     for source in sources:
@@ -89,9 +95,15 @@ def source_runs(config: Config, out: Path) -> list[Path]:
     return paths
 
 
+def in_source_vocabulary(dataset: Dataset, config: Config, out: Path) -> Dataset:
+    """Return the data numbered as in the run that this one starts from, which may name more."""
+    sources = source_runs(config, out)
+    return dataset.with_vocabulary(RunFolder(sources[0]).vocabulary()) if sources else dataset
+
+
 def seen_images(config: Config, sources: Sequence[Path], dataset: Dataset) -> SeenImages:
     """Return the training and validation images of a run, and of the runs it starts from."""
-    seen = SeenImages.of(dataset, config.features is not None)
+    seen = SeenImages.of(dataset, config.reads_photos)
     for source in map(RunFolder, sources):
         earlier = source.seen_images() or recover_seen_images(
             dataset, source.config(), source.fingerprint()

@@ -43,11 +43,14 @@ def _copy_weights(
     """Load an earlier run's selected weights into ``model``, if its settings and names fit."""
     keys = ("model", "head", "features") if with_head else ("model", "features")
     changed = {key.partition(".")[0] for key in source.config().differences(config, edits=False)}
+    both = source.config(), config
+    if all(each.features for each in both) and not all(each.reads_photos for each in both):
+        changed.discard("features")  # Other data has another feature file; its signature counts.
     if changed.intersection(keys) or source.vocabulary() != data.vocabulary:
         raise ValueError(
             f"{'Fine-tuning' if with_head else 'Freezing'} {source.path} needs its own "
-            f"{', '.join(keys)} and vocabulary. Leave their options out, and use data with the "
-            "same classes and predicates."
+            f"{', '.join(keys)} and vocabulary. Leave their options out, and start from runs "
+            "that have the same classes and predicates."
         )
     data.require_same_features(source)
     weights, *_ = source.checkpoint()

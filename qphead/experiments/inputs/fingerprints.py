@@ -52,8 +52,10 @@ def visual_fingerprint(
 
 def input_fingerprints(dataset: Dataset, config: Config) -> dict[str, str]:
     """Hash what training reads besides the annotations, under the names that errors use."""
-    photos = config.features is not None
+    photos = config.reads_photos
     found = {"photos" if photos else "features": visual_fingerprint(dataset, photos)}
+    if config.features and not photos:
+        found["features"] = content_digest([Path(config.features)]).hex()
     if config.detector and (path := Path(NetworkName.parse(config.detector).source)).is_absolute():
         files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
         found["detections"] = content_digest(files).hex()

@@ -59,7 +59,7 @@ def recover_seen_images(
     # The run may have been trained without the boxes that these files have.
     if data_fingerprint not in map(fingerprint, (dataset, dataset.without_boxes())):
         return None
-    seen = SeenImages.of(dataset, config.features is not None)
+    seen = SeenImages.of(dataset, config.reads_photos)
     return seen.after(None) if config.start_from or config.frozen_backbone else seen
 
 

@@ -12,6 +12,8 @@ from qphead.experiments.devices import choose_device
 from sgg_backbone.data import Dataset, load_dataset
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR
+from sgg_backbone.features.files.lookup import images_of, observe_file
+from sgg_backbone.features.files.writer import new_feature_file, write_features
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.features.observation import Observation, observe
 from sgg_backbone.features.vision import Vision
@@ -59,6 +61,12 @@ def with_networks(config: Config, dataset: Dataset) -> Config:
     """Return the settings with the default extractor and detector, where the task needs them."""
     if config.task == "sgdet" and not dataset.has_boxes:
         raise DataError(f"SGDet needs annotated boxes and photos, but {dataset.source} has none.")
+    from_file = config.features is not None and not config.reads_photos
+    if from_file and (config.start_from or config.frozen_backbone):
+        config = config.model_copy(update={"detector": None})  # It came with the earlier run.
+    require_one_detector(config.features, config.detector)
+    if from_file:
+        return config
     own_features = any(scenes.features is not None for scenes in dataset.splits.values())
     defaults = {}
     if config.task == "sgdet" or (config.task == "sgcls" and not own_features):
@@ -68,6 +76,14 @@ def with_networks(config: Config, dataset: Dataset) -> Config:
     return config.model_copy(
         update={key: str(NetworkName.parse(name)) for key, name in defaults.items()}
     )
+
+
+def require_one_detector(features: str | Path | None, detector: str | Path | None) -> None:
+    """Refuse a detector beside a feature file, which has features of its own detections alone."""
+    if detector and any(NetworkName(str(each)).is_feature_file for each in (features, detector)):
+        raise ValueError(
+            "A feature file holds its own detections. Give it as --features, with no --detector."
+        )
 
 
 def vision_for(
@@ -82,18 +98,29 @@ def observe_splits(
     vision: Vision, config: Config, dataset: Dataset, *splits: str
 ) -> list[Observation]:
     """Return splits with the features and detections that the task needs, computed or cached."""
-    chosen, photos = [dataset.split(name) for name in splits], config.features is not None
+    chosen, photos = [dataset.split(name) for name in splits], config.reads_photos
+    most = config.max_detections if config.features and config.task == "sgdet" else 0
+    if vision.file:
+        return [observe_file(vision.file, scenes, most) for scenes in chosen]
     if photos:
         with located(dataset.source):
             vision.expect(*chosen)
-    most = config.max_detections if photos and config.task == "sgdet" else 0
     return observe(vision, chosen, features=photos, max_detections=most)
 
 
 def store_features(
-    data: Dataset | str | Path, config: Config, device: torch.device | str = "auto"
+    data: Dataset | str | Path,
+    config: Config,
+    device: torch.device | str = "auto",
+    out: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Extract and cache the features that a run with ``config`` reads, and return a summary."""
+    """Extract and cache the features that a run with ``config`` reads, and return a summary.
+
+    With ``out``, they are also written to that feature file, which needs no photos.
+    """
+    if out and config.features and not config.reads_photos:
+        raise ValueError(f"{config.features} is a feature file already. Copy it instead.")
+    out = out and new_feature_file(out)
     dataset = as_dataset(data)
     if "train" in dataset.splits and np.count_nonzero(dataset.split("train").relation_counts) > 1:
         dataset = dataset.with_validation()
@@ -102,6 +129,9 @@ def store_features(
     vision = vision_for(config, choose_device(device))
     names = [name for name, scenes in dataset.splits.items() if len(scenes)]
     observed = dict(zip(names, observe_splits(vision, config, dataset, *names), strict=True))
+    if out:
+        images = (image for each in observed.values() for image in images_of(each))
+        write_features(out, images, Path(str(config.features)).name, vision.signature)
     described = [o.annotated.features for o in observed.values()]
     return {
         "features": config.features,
@@ -117,4 +147,5 @@ def store_features(
         },
         "stores": list(map(str, vision.stores)),
         "bytes": sum(file.stat().st_size for store in vision.stores for file in store.iterdir()),
+        "file": str(out) if out else None,
     }

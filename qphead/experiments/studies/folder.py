@@ -107,7 +107,7 @@ class StudyFolder:
         now |= {f"{name}/*.json": _digest(p, "*.json") for name, p in paths.items() if p.is_dir()}
         now |= {_VISUAL[photos]: digest for photos, digest in visual.items()}
         used = {each for name in self._inputs(existing) for each in (name, f"{name}/*.json")}
-        used |= {_VISUAL[config.features is not None] for config in existing}
+        used |= {_VISUAL[config.reads_photos] for config in existing}
         for name in sorted(now.keys() & used):
             if pinned.get(name, now[name]) != now[name]:
                 raise ValueError(

@@ -15,6 +15,7 @@ from qphead.experiments.fit.data import seen_images, source_runs
 from qphead.experiments.inputs.fingerprints import fingerprint, visual_fingerprint
 from qphead.experiments.inputs.seen_images import require_unseen
 from qphead.experiments.inputs.splits import training_dataset
+from qphead.experiments.runs.run_folder import RunFolder
 from qphead.experiments.studies.design import Design
 from qphead.experiments.studies.folder import StudyFolder
 from qphead.experiments.studies.plausibility import Triplets
@@ -82,7 +83,7 @@ def study(
     dataset = training_dataset(data)
     design_for = partial(Design, spec, dataset, overrides=overrides or {}, paper=paper, only=only)
     runs = design_for({}).runs  # Refuses bad settings before the folder is made.
-    if all(run.config.features for run in runs.values()):
+    if all(run.config.reads_photos for run in runs.values()):
         with located(dataset.source):
             require_photos(dataset.split("train"))
     if split not in dataset.splits or not len(dataset.split(split).relations):
@@ -102,7 +103,7 @@ def study(
         configs = [run.config for run in design.runs.values()]
         visual = {
             photos: digest
-            for photos in {config.features is not None for config in configs}
+            for photos in {config.reads_photos for config in configs}
             if (digest := visual_fingerprint(dataset, photos, list(dataset.splits)))
         }
         folder.pin_inputs(configs, existing.values(), visual)
@@ -143,11 +144,16 @@ def _seen_by_any(
     for run in design.runs.values():
         sources = source_runs(run.config, folder.run(run).path)
         outside = tuple(path for path in sources if path not in own)
-        origins[run.config.features is not None, outside] = run.config
+        origins[run.config.reads_photos, outside] = run.config
     scenes, known = dataset.split(split), True
     left_out = np.zeros(len(scenes), bool)
     for (photos, outside), config in origins.items():
         with suppress(DataError):  # A damaged source is reported when its run is trained.
+            if any(RunFolder(path).vocabulary() != dataset.vocabulary for path in outside):
+                raise ValueError(
+                    f"A study that starts from {outside[0]} needs data in its whole vocabulary. "
+                    "Write that with `qphead data convert DATA --out NEW --vocabulary RUN`."
+                )
             seen = seen_images(config, outside, dataset)
             left_out, known = left_out | seen.among(scenes, split, photos), known and seen.complete
     require_unseen(scenes, left_out, split, dataset.source)

@@ -102,7 +102,7 @@ class Stages:
         return Outcome(run.name, run.config, self.folder.run(run).history(), scores, checkpoints)
 
     def _visual(self, run: Run) -> str | None:
-        return self.visual.get(run.config.features is not None)
+        return self.visual.get(run.config.reads_photos)
 
     def _scores(self, arm: Arm, run: Run) -> _Measurement:
         given = arm.inference.model_dump(exclude_none=True)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.data.stored import StoredRows
 from sgg_backbone.io.arrays import offsets_of
 
 
@@ -24,19 +25,21 @@ def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
 def union_features(
     scenes: Scenes, images: np.ndarray, pairs: np.ndarray, pair_offsets: np.ndarray
 ) -> Tensor:
-    """Return ``(pairs, width)``: ``scenes.maps`` pooled over the box around each pair.
+    """Return ``(pairs, width)``: the stored union features, or the maps pooled over each union.
 
     Args:
-        scenes: Scenes with maps.
+        scenes: Scenes with a `Scenes.union_width`.
         images: The indices of a batch's images.
         pairs: Rows of subject and object, as batch-wide indices.
         pair_offsets: Where each image's pairs start.
     """
-    assert scenes.maps is not None
-    maps = torch.as_tensor(scenes.maps[images]).float()
     shifts = scenes.box_offsets[images] - offsets_of(scenes.box_counts[images])[:-1]
     owners = np.repeat(np.arange(len(images)), np.diff(pair_offsets))
-    ends = scenes.boxes[pairs + shifts[owners, None]]
+    rows = pairs + shifts[owners, None]
+    if isinstance(features := scenes.features, StoredRows) and features.unions:
+        return torch.as_tensor(features.unions.between(*features.rows[rows].T)).float()
+    assert scenes.maps is not None
+    maps, ends = torch.as_tensor(scenes.maps[images]).float(), scenes.boxes[rows]
     unions = np.hstack([ends[..., :2].min(1), ends[..., 2:].max(1)])
     shares = torch.as_tensor(unions / np.tile(scenes.sizes[images[owners]], 2))
     return torch.cat(list(map(pool_boxes, maps, shares.split(np.diff(pair_offsets).tolist()))))

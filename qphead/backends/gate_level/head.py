@@ -5,7 +5,7 @@ parameter-shift rule is exact for each column of that table, whatever gates, sha
 and expressions the head was written with.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -13,10 +13,21 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from torch import Tensor
 
+from qphead.backends.gate_level.abstract_gates import (
+    around_abstract_gates,
+    is_abstract,
+    synthesised,
+)
 from qphead.backends.gate_level.formulas import Formulas
-from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
+from qphead.backends.gate_level.ladder import LADDER_QUBITS, fit_ladder, ladder_circuit, ladder_size
+from qphead.backends.gate_level.preparation import (
+    preparation_angles,
+    preparation_circuit,
+    tree_states,
+)
 from qphead.backends.gate_level.settings import Setting, build_setting, measured_groups
 from qphead.circuits import AmplitudeEncoding, HeadCircuit
+from qphead.circuits.head_circuit import default_qubits
 from qphead.circuits.rewrite.translation import in_basis
 
 MAX_PREPARED_QUBITS = 14
@@ -26,18 +37,22 @@ ELEMENTARY = ("rz", "sx", "x", "cx", "cz")
 class GateLevelHead:
     """The circuits of one head, and the map from its features and weights to their angles.
 
-    A row of angles holds those of the amplitude preparation, if there is one, then the body's.
+    A row of angles holds those of the exact amplitude preparation, if there is one, then the
+    body's. A device that prepares amplitudes with a ladder appends that one's, by `with_ladder`.
     The ``index`` of a circuit's parameter is its column. ``noisy`` replaces the body by one that
     has channels between its elementary gates, none of which is then left out.
 
     Attributes:
+        prepared: The qubits that hold amplitudes, without those that padding leaves in |0⟩.
+        num_angles: The length of a row of `angles`.
+        num_ladder_angles: What `with_ladder` adds to it; 0 if this width takes no ladder.
         settings: One circuit for each group of commuting terms.
         body_kinds: For each of the body's angles, whether it depends on "inputs" and "weights".
             It is empty for an angle that no circuit uses.
     """
 
     def __init__(self, head: HeadCircuit, noisy: QuantumCircuit | None = None) -> None:
-        prepared = head.preparation.qubits if head.preparation else ()
+        self.prepared = prepared = _prepared_qubits(head.preparation)
         if len(prepared) > MAX_PREPARED_QUBITS:
             raise ValueError(
                 f"Preparing {len(prepared)} qubits of amplitudes takes over "
@@ -45,43 +60,68 @@ class GateLevelHead:
                 'Use more, narrower heads, encoding="angle", or backend="exact".'
             )
         self.head = head
-        body = in_basis(head.body, ELEMENTARY) if noisy is None else noisy
+        body = around_abstract_gates(head.body, ELEMENTARY) if noisy is None else noisy
         places = [index for index, each in enumerate(body.data) if each.is_parameterized()]
         self._formulas = Formulas([body.data[k].params[0] for k in places], head)
 
         start = 2 ** len(prepared) - 1
-        angles = ParameterVector("a", start + len(places))
-        circuit = QuantumCircuit(head.num_qubits)
-        if prepared:
-            circuit.compose(
-                preparation_circuit(len(prepared), angles[:start]), prepared, inplace=True
-            )
-        own = dict(zip(places, angles[start:], strict=True))
+        self.num_angles = start + len(places)
+        self.num_ladder_angles = ladder_size(len(prepared)) if len(prepared) in LADDER_QUBITS else 0
+        self._angles = angles = ParameterVector("a", self.num_angles + self.num_ladder_angles)
+        own = dict(zip(places, angles[start : self.num_angles], strict=True))
+        self._body = QuantumCircuit(head.num_qubits)
         for index, each in enumerate(body.data):
             qubits = [body.find_bit(qubit).index for qubit in each.qubits]
             if index in own:
-                circuit.rz(own[index], qubits)
+                self._body.rz(own[index], qubits)
             else:
-                circuit.append(each.operation, qubits)
-        self._circuit = circuit
+                self._body.append(each.operation, qubits)
+        self._is_abstract = any(map(is_abstract, body.data))
+        self._exact = preparation_circuit(len(prepared), angles[:start])
         self.settings = self.build_settings(shorten=noisy is None)
         used = {each for setting in self.settings for each in setting.circuit.parameters}
         self.body_kinds = [
             kinds if angle in used else set()
-            for kinds, angle in zip(self._formulas.kinds, angles[start:], strict=True)
+            for kinds, angle in zip(self._formulas.kinds, own.values(), strict=True)
         ]
 
     def build_settings(self, shorten: bool) -> list[Setting]:
         """Return a circuit for each group of commuting terms; without ``shorten``, every gate."""
-        return [
-            build_setting(
-                self._circuit.compose(in_basis(group.rotation(), ELEMENTARY)),
-                group,
-                self.head.observables,
-                shorten,
-            )
-            for group in measured_groups(self.head.observables)
-        ]
+        return self._settings(self._exact, shorten)
+
+    @cached_property
+    def variants(self) -> list[tuple[Setting, ...]]:
+        """For each of ``settings``, the circuits that measure the same, for a device to choose."""
+        found, preparations = [self.settings], [self._exact]
+        if self.num_ladder_angles:
+            preparations.append(ladder_circuit(len(self.prepared), self._angles[self.num_angles :]))
+            found.append(self._settings(preparations[1]))
+        if self._is_abstract:
+            found += [self._settings(each, as_a_whole=True) for each in preparations]
+        return list(zip(*found, strict=True))
+
+    def _settings(
+        self, preparation: QuantumCircuit, shorten: bool = True, as_a_whole: bool = False
+    ) -> list[Setting]:
+        body = self._body
+        if self._is_abstract and not as_a_whole:
+            body = in_basis(body, ELEMENTARY)
+        circuit, settings = body.compose(preparation, self.prepared, front=True), []
+        for group in measured_groups(self.head.observables):
+            rotated = circuit.compose(in_basis(group.rotation(), ELEMENTARY))
+            if as_a_whole:
+                rotated = synthesised(rotated, ELEMENTARY)
+            settings.append(build_setting(rotated, group, self.head.observables, shorten))
+        return settings
+
+    def has_ladder(self, setting: Setting) -> bool:
+        """Whether one of ``variants`` reads the angles that `with_ladder` appends."""
+        return any(each.index >= self.num_angles for each in setting.circuit.parameters)
+
+    def with_ladder(self, angles: np.ndarray) -> tuple[np.ndarray, float]:
+        """Append to each row the ladder's angles for its state. Return the lowest fidelity too."""
+        fitted, fidelities = fit_ladder(tree_states(angles[:, : 2 ** len(self.prepared) - 1]))
+        return np.hstack([angles, fitted]), float(fidelities.min())
 
     def body_angles(self, features: Tensor, weights: Tensor) -> Tensor:
         """Map ``(rows, features)`` and ``(rows, weights)`` to the body's angles, differentiably."""
@@ -94,7 +134,7 @@ class GateLevelHead:
         The shapes are ``(rows, 2ⁿ)`` and ``(rows, 1)``. A zero row is |0…0⟩ with norm 1.
         """
         assert self.head.preparation is not None
-        features = self.head.preparation.padded(features)
+        features = self.head.preparation.padded(features)[:, : 2 ** len(self.prepared)]
         norms = np.hypot.reduce(np.abs(features.numpy()), axis=1, keepdims=True)
         states, scales = AmplitudeEncoding.amplitudes(features, torch.from_numpy(norms))
         return states.numpy(), scales.numpy()
@@ -110,6 +150,13 @@ class GateLevelHead:
         if not self.head.loads_amplitudes:
             return body
         return np.hstack([preparation_angles(self.states(features)[0]), body])
+
+
+def _prepared_qubits(encoding: AmplitudeEncoding | None) -> tuple[int, ...]:
+    if encoding is None:
+        return ()
+    needed = default_qubits(encoding.num_features) if encoding.places is None else None
+    return encoding.qubits[-needed:] if needed else encoding.qubits
 
 
 def head_rows(inputs: np.ndarray, weights: np.ndarray, num_heads: int) -> tuple[Tensor, Tensor]:

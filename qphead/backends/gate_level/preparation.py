@@ -12,6 +12,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qphead.circuits import AmplitudeEncoding
+from qphead.circuits.probabilities import walsh_hadamard
 
 SCHMIDT_QUBITS = 4
 
@@ -51,7 +52,7 @@ def preparation_circuit(num_qubits: int, angles: Sequence[Parameter]) -> Quantum
             if step:
                 circuit.cz(*pair)
             for qubit in pair:
-                _ry(circuit, next(remaining), qubit)
+                append_ry(circuit, next(remaining), qubit)
     return circuit
 
 
@@ -69,7 +70,19 @@ def preparation_angles(states: np.ndarray) -> np.ndarray:
     return np.hstack([_tree_angles(weights), _rotation_angles(left), _rotation_angles(right)])
 
 
-def _ry(circuit: QuantumCircuit, angle: Parameter, qubit: int) -> None:
+def tree_states(angles: np.ndarray) -> np.ndarray:
+    """Map the binary tree's angles ``(rows, 2ⁿ − 1)`` back to its states ``(rows, 2ⁿ)``."""
+    nodes = np.ones((len(angles), 1))
+    while (size := nodes.shape[1]) <= angles.shape[1]:
+        steps = np.arange(size)
+        halves = walsh_hadamard(angles[:, size - 1 + np.argsort(steps ^ steps >> 1)]) / 2
+        nodes = np.stack([nodes * np.cos(halves), nodes * np.sin(halves)], axis=2)
+        nodes = nodes.reshape(len(angles), 2 * size)
+    return nodes
+
+
+def append_ry(circuit: QuantumCircuit, angle: Parameter, qubit: int) -> None:
+    """Append RY as two pulses around an RZ, which takes the parameter."""
     circuit.sx(qubit)
     circuit.rz(angle, qubit)
     circuit.sxdg(qubit)
@@ -83,7 +96,7 @@ def _tree(circuit: QuantumCircuit, qubits: Sequence[int], angles: Iterator[Param
     for level, qubit in enumerate(qubits):
         own = [next(angles) for _ in range(2**level)]
         for step in reversed(range(2**level)):
-            _ry(circuit, own[step], qubit)
+            append_ry(circuit, own[step], qubit)
             if step:
                 circuit.cz(qubits[level - (step & -step).bit_length()], qubit)
 

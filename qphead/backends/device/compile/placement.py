@@ -10,7 +10,8 @@ from qiskit.circuit import ParameterVector
 from qiskit.transpiler import Target
 
 from qphead.backends.device.compile.chip import chip_graph, restricted
-from qphead.backends.device.compile.router import measured_wires, on_a_graph, on_a_line
+from qphead.backends.device.compile.ranking import rankings, unrouted_gates
+from qphead.backends.device.compile.router import measured_wires, unrouted
 from qphead.backends.device.compile.signal import damping
 from qphead.backends.device.compile.tiles import Tile, choose_tiles, usable_parts
 from qphead.backends.gate_level import Setting, gate_level_head
@@ -70,34 +71,31 @@ def check_width(head: HeadCircuit, available: int, name: str) -> None:
 
 
 def place(head: HeadCircuit, target: Target, name: str, gap: int) -> list[Placement]:
-    """Return a placement for each of the head's settings, with ``gap`` idle qubits between tiles.
-
-    Tiles are lines. A device without a line that long runs one head at a time, routed freely.
-    """
+    """Return a placement for each setting, with ``gap`` idle qubits between tiles."""
     check_width(head, target.num_qubits, name)
-    chip = chip_graph(target)
+    chip, gate_head = chip_graph(target), gate_level_head(head)
+    parts = list(usable_parts(chip))
+    region = parts[-1].subgraph(max(nx.connected_components(parts[-1]), key=len, default=()))
+    if chip.edges:
+        check_width(head, len(region), name)
+
+    def tiled(index: int) -> tuple[Setting, QuantumCircuit, list[Tile]]:
+        if not chip.edges:
+            setting = min(gate_head.variants[index], key=unrouted_gates)
+            return setting, unrouted(setting), [tuple(range(head.num_qubits))]
+        # The last ranking holds the route of Qiskit's own, whose tile is known to work.
+        return next(
+            (setting, route.circuit, tiles)
+            for ranking in rankings(gate_head, index, frozenset(region.edges))
+            for part in parts
+            for setting, route in ranking
+            if (tiles := choose_tiles(route, part, chip, gap))
+        )
+
     return [
-        _place(head, index, setting, chip, name, gap)
-        for index, setting in enumerate(gate_level_head(head).settings)
+        Placement(setting, routed, tiles, damping(routed, setting.masks, tiles, chip))
+        for setting, routed, tiles in map(tiled, range(len(gate_head.settings)))
     ]
-
-
-def _place(
-    head: HeadCircuit, index: int, setting: Setting, chip: nx.Graph, name: str, gap: int
-) -> Placement:
-    region = None
-    if chip.number_of_edges():
-        line = on_a_line(head, index)
-        for part in usable_parts(chip):
-            if tiles := choose_tiles(line, part, chip, gap):
-                return Placement(setting, line, tiles, damping(line, setting.masks, tiles, chip))
-            region = part.subgraph(max(nx.connected_components(part), key=len, default=()))
-            if len(region) >= head.num_qubits:
-                break
-        check_width(head, len(region or ()), name)
-    routed, qubits = on_a_graph(setting, region)
-    tiles = [tuple(qubits)]
-    return Placement(setting, routed, tiles, damping(routed, setting.masks, tiles, chip))
 
 
 def translate(circuit: QuantumCircuit, tiles: list[Tile], target: Target) -> list[QuantumCircuit]:

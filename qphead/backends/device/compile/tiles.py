@@ -1,15 +1,15 @@
-"""Choose disjoint lines of good qubits, each to run its own copy of a circuit."""
+"""Choose disjoint sets of good qubits, each to run its own copy of a circuit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import networkx as nx
 import numpy as np
-from qiskit import QuantumCircuit
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array
 
 from qphead.backends.device.compile.chip import placed_operations
+from qphead.backends.device.compile.router import Route
 
 Tile = tuple[int, ...]
 
@@ -17,9 +17,9 @@ Tile = tuple[int, ...]
 _GOOD, _WORKING = 0.05, 0.5
 # On a device whose readout is poor throughout, "good" is within this factor of the median.
 _GOOD_TO_MEDIAN = 3.0
-# A line is used if its summed error is at most this many times that of the median line.
+# A tile is used if its summed error is at most this many times that of the median tile.
 _WORST_TO_MEDIAN = 2.0
-# Partial lines kept for each last qubit: on a heavy-hex lattice, all of length up to four.
+# Partial tiles kept for each last qubit: on a heavy-hex lattice, all lines of up to four.
 _BEAM = 8
 
 
@@ -33,20 +33,20 @@ def usable_parts(chip: nx.Graph) -> Iterator[nx.Graph]:
         yield part
 
 
-def choose_tiles(circuit: QuantumCircuit, part: nx.Graph, chip: nx.Graph, gap: int) -> list[Tile]:
-    """Return as many good lines of ``part`` as fit together, best first; none if it has none.
+def choose_tiles(route: Route, part: nx.Graph, chip: nx.Graph, gap: int) -> list[Tile]:
+    """Return as many good tiles of ``part`` as fit together, best first; none if it has none.
 
     Args:
-        circuit: Routed for a line. Its gates weight the errors of a line's qubits and couplers.
+        route: Gives the tiles' shape. Its gates weight the errors of their qubits and couplers.
         part: The qubits and couplers that may be used.
         chip: The whole device, on which distances are measured.
         gap: Idle qubits between any two tiles.
     """
-    lines = _lines(circuit, part)
-    if not lines:
+    found = _embeddings(route, part)
+    if not found:
         return []
-    limit = _WORST_TO_MEDIAN * np.median([error for error, _ in lines])
-    errors, tiles = zip(*(line for line in lines if line[0] <= limit), strict=True)
+    limit = _WORST_TO_MEDIAN * np.median([error for error, _ in found])
+    errors, tiles = zip(*(each for each in found if each[0] <= limit), strict=True)
     occupied = np.zeros((len(chip), len(tiles)))
     occupied[np.array(tiles).T, np.arange(len(tiles))] = 1
     crowding = csr_array(_neighbourhoods(chip, gap) @ occupied > 0, dtype=float)
@@ -62,26 +62,54 @@ def choose_tiles(circuit: QuantumCircuit, part: nx.Graph, chip: nx.Graph, gap: i
     return [tiles[index] for index in np.flatnonzero(solution.x > 0.5)]
 
 
-def _lines(circuit: QuantumCircuit, part: nx.Graph) -> list[tuple[float, Tile]]:
-    """Return lines as long as ``circuit`` is wide, with their summed errors, by beam search."""
-    uses = Counter((name, min(wires)) for name, wires in placed_operations(circuit))
+def _embeddings(route: Route, part: nx.Graph) -> list[tuple[float, Tile]]:
+    """Return tiles of the route's shape, with their summed errors, by beam search."""
+    uses = Counter((name, *sorted(wires)) for name, wires in placed_operations(route.circuit))
+    shape, order = route.shape, _wire_order(route.shape)
 
-    def own_error(wire: int, qubit: int) -> float:
-        errors, pulses = part.nodes[qubit], uses["sx", wire] + uses["x", wire]
-        return pulses * errors["pulse"] + uses["measure", wire] * errors["readout"]
+    def added_error(step: int, qubit: int, placed: Tile, earlier: list[int]) -> float:
+        wire, errors = order[step], part.nodes[qubit]
+        error = (uses["sx", wire] + uses["x", wire]) * errors["pulse"]
+        for k in earlier:
+            error += uses["cz", *sorted((wire, order[k]))] * part[qubit][placed[k]]["error"]
+        return error + uses["measure", wire] * errors["readout"]
 
-    lines: list[tuple[float, Tile]] = [(own_error(0, qubit), (qubit,)) for qubit in part]
-    for wire in range(1, circuit.num_qubits):
-        ending = defaultdict(list)
-        for error, line in lines:
-            for qubit, coupler in part[line[-1]].items():
-                if qubit not in line:
-                    added = uses["cz", wire - 1] * coupler["error"] + own_error(wire, qubit)
-                    ending[qubit].append((error + added, (*line, qubit)))
-        lines = [line for found in ending.values() for line in sorted(found)[:_BEAM]]
-    # Of the lines through the same qubits, only the best can be worth choosing.
-    best = {frozenset(line): (error, line) for error, line in sorted(lines, reverse=True)}
-    return sorted(best.values())
+    known = tuple(route.qubits[wire] for wire in order) if route.qubits else ()
+    beam: list[tuple[float, Tile]] = [(0.0, ())]
+    for step, wire in enumerate(order):
+        earlier, ending = (
+            [k for k in range(step) if shape.has_edge(wire, order[k])],
+            defaultdict(list),
+        )
+        for error, placed in beam:
+            for qubit in part[placed[earlier[0]]] if earlier else part:
+                if qubit not in placed and all(part.has_edge(qubit, placed[k]) for k in earlier):
+                    total = error + added_error(step, qubit, placed, earlier)
+                    ending[qubit].append((total, (*placed, qubit)))
+        # The tile that was routed for is never lost, however rare its shape is.
+        beam = [
+            each
+            for found in ending.values()
+            for rank, each in enumerate(sorted(found))
+            if rank < _BEAM or each[1] == known[: step + 1]
+        ]
+    steps = np.argsort(order).tolist()
+    # Of the tiles on the same qubits, only the best can be worth choosing.
+    best = {frozenset(placed): (error, placed) for error, placed in sorted(beam, reverse=True)}
+    return sorted((error, tuple(placed[k] for k in steps)) for error, placed in best.values())
+
+
+def _wire_order(shape: nx.Graph) -> list[int]:
+    """Order the wires so that each joins an earlier one, and rings close as early as they can."""
+    order = [min(shape, key=lambda wire: (shape.degree[wire], wire))]
+    while len(order) < len(shape):
+        steps = {wire: step for step, wire in enumerate(order)}
+        joins = {
+            wire: sorted(steps[other] for other in shape[wire] if other in steps)
+            for wire in sorted(nx.node_boundary(shape, order))
+        }
+        order.append(max(joins, key=lambda wire: (len(joins[wire]), -joins[wire][0])))
+    return order
 
 
 def _neighbourhoods(chip: nx.Graph, gap: int) -> np.ndarray:

@@ -42,9 +42,14 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
     finite = gate_head.body_angles(features, weights).isfinite().all(dim=1)
     features, weights = features[finite], weights[finite]
     angles = gate_head.angles(features, weights)
+    tolerance = _TOLERANCE
+    if experiments[0].data.angles.shape[2] > gate_head.num_angles:
+        angles, fidelity = gate_head.with_ladder(angles)
+        # No term, and no distribution in sum, moves by more than twice the trace distance.
+        tolerance += 2 * np.sqrt(1 - fidelity)
     values = torch.cat([head.input_values(features), weights], dim=1)
     if outcomes := head.observables.probabilities:
-        _check_probabilities(head, outcomes, experiments[0], values, angles)
+        _check_probabilities(head, outcomes, experiments[0], values, angles, tolerance)
         return
     for group, experiment in zip(head.observables.groups, experiments, strict=True):
         expected = _defined_terms(head, group, values)
@@ -53,7 +58,7 @@ def check_compiled(head: HeadCircuit, experiments: list[Experiment]) -> None:
             for cone in _narrow_cones(circuit, supports):
                 found = exact_terms([cone], angles) * coefficients[cone.terms]
                 sizes = np.abs(group.coefficients)[cone.terms]
-                _check_miss("a term", np.abs(found - expected[:, cone.terms]), sizes)
+                _check_miss("a term", np.abs(found - expected[:, cone.terms]), tolerance * sizes)
 
 
 def _check_probabilities(
@@ -62,6 +67,7 @@ def _check_probabilities(
     experiment: Experiment,
     values: torch.Tensor,
     angles: np.ndarray,
+    tolerance: float,
 ) -> None:
     for defined in _narrow_cones(head.circuit, [list(outcomes.qubits)]):
         own = replace(outcomes, qubits=tuple(defined.supports[0]))
@@ -70,7 +76,7 @@ def _check_probabilities(
             (cone,) = light_cones(circuit, supports, circuit.num_qubits)
             if cone.circuit.num_qubits <= MAX_CHECKED_QUBITS:
                 found = exact_terms([cone], angles) @ experiment.coefficients
-                _check_miss("the distribution", np.abs(found - expected).sum(axis=1), 1.0)
+                _check_miss("the distribution", np.abs(found - expected).sum(axis=1), tolerance)
 
 
 def _compiled(experiment: Experiment) -> Iterator[tuple[QuantumCircuit, list[list[int]]]]:
@@ -79,8 +85,8 @@ def _compiled(experiment: Experiment) -> Iterator[tuple[QuantumCircuit, list[lis
         yield circuit, term_qubits(experiment.masks, measured_wires(circuit))
 
 
-def _check_miss(subject: str, miss: np.ndarray, sizes: np.ndarray | float) -> None:
-    if (miss > _TOLERANCE * sizes).any():
+def _check_miss(subject: str, miss: np.ndarray, tolerance: np.ndarray | float) -> None:
+    if (miss > tolerance).any():
         raise ValueError(
             "The circuit compiled for this device does not give the layer's values: "
             f"without noise, {subject} is off by {np.nanmax(miss):.3g}. Nothing was sent. "

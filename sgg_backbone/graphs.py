@@ -158,6 +158,27 @@ class Prediction:
         vars(other).update(predicate_scores=predicate_scores)
         return other
 
+    def above(self, min_score: float) -> Self:
+        """Return a copy with only the pairs whose best triplet has at least this score."""
+        if not 0 <= min_score <= 1:
+            raise ValueError(f"A relation's least score must be from 0 to 1, but is {min_score}.")
+        return self._with_pairs(self._pair_scores() >= min_score)
+
+    def one_way(self) -> Self:
+        """Return a copy in which two boxes are paired once, in their better-scored direction."""
+        order = np.argsort(-self._pair_scores(), kind="stable")
+        keys = np.sort(self.pairs[order], axis=1) @ (len(self.boxes), 1)
+        return self._with_pairs(np.sort(order[np.unique(keys, return_index=True)[1]]))
+
+    def _pair_scores(self) -> np.ndarray:
+        weights = self.label_scores.astype(np.float64)[self.pairs].prod(1)
+        return weights * self.predicate_scores[:, 1:].max(1, initial=0)
+
+    def _with_pairs(self, rows: np.ndarray) -> Self:
+        other = self.rescored(self.predicate_scores[rows])
+        vars(other).update(pairs=self.pairs[rows])
+        return other
+
     def top_triplets(self, k: int, graph_constraint: bool = True) -> RankedTriplets:
         """Return the ``k`` best triplets by subject score × object score × predicate score.
 

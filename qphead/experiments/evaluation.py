@@ -17,8 +17,10 @@ from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.inference.files.records import Header
 from sgg_backbone.inference.files.writer import check_target, prediction_writer
 from sgg_backbone.inference.logits import device_of
+from sgg_backbone.inference.scores import check_balance
 from sgg_backbone.inference.zero_shot import zero_shot_set
 from sgg_backbone.io.errors import located
+from sgg_backbone.metrics import Evaluator
 from sgg_backbone.nn import distributed
 from sgg_backbone.nn.precision import Precision, autocast
 
@@ -51,15 +53,16 @@ def scoring_of(
     """Return the balance, NMS, step and bonus to score with. None stands for the run's own."""
     if balance is None:
         balance = model.balance if protocol == "standard" else 0.0
-    elif not 0 <= balance <= 1:
-        raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
-    elif balance and protocol == "annotated-pairs":
+    check_balance(balance)
+    if balance and protocol == "annotated-pairs":
         raise ValueError(f"balance is for the standard protocol or vrd, not {protocol!r}.")
     if nms is None:
         nms = model.config.relational_nms and protocol == "standard"
     elif nms and protocol == "annotated-pairs":
         raise ValueError(f"Relational NMS is for the standard protocol or vrd, not {protocol!r}.")
     scoring = {"balance": balance, "relational_nms": nms, "step": model.step}
+    if getattr(model.backbone, "total_direct_effect", False):
+        scoring["tde"] = True
     calibration = model.backbone.calibration
     return scoring | ({} if calibration is None else {"bonus": calibration.bonus})
 
@@ -128,14 +131,29 @@ def evaluate(
         located(dataset.source),
         autocast(precision, device),
     ):
-        (evaluator,) = scorer.measure(model.backbone, seen, truths, lambda p, _: write(p))
+        (evaluator,) = scorer.measure(
+            model.backbone, seen, truths, lambda raw, scored, truth: write(scored)
+        )
     labels = {"protocol": protocol, "task": model.config.task, "split": split}
     notes = unseen.notes | {"left_out_images": observed.left_out}
     result = labels | scoring | notes | evaluator.compute()
+    if observed.detected is not None:
+        result["boxes_detected"] = _detector_ceiling(observed.detected.scenes, truths, evaluator)
     if per_predicate:
         names = model.vocabulary.predicates
         result["per_predicate"] = {names[i]: r for i, r in evaluator.per_predicate().items()}
     return result
+
+
+def _detector_ceiling(detected: Scenes, truths: Scenes, like: Evaluator) -> float:
+    """Return "boxes_detected" for all of the detector's boxes, of which labelling drops some."""
+    evaluator = Evaluator(like.num_predicates, ks=[1], protocol=like.protocol, task="sgdet")
+    none = np.empty(0)
+    for found, truth in zip(detected, truths, strict=True):
+        evaluator.update(
+            Prediction(found.boxes, found.labels, np.ones(len(found.boxes)), none, none), truth
+        )
+    return evaluator.compute()["boxes_detected"]
 
 
 @contextmanager

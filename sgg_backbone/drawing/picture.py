@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.path import Path
 from matplotlib.text import Text
 
 from sgg_backbone.data.vocabulary import Vocabulary
 from sgg_backbone.drawing.layout import CELL, grid_layout
+from sgg_backbone.drawing.routes import route
 from sgg_backbone.graphs import Prediction, RankedTriplets
 from sgg_backbone.io.arrays import as_floats, as_integers
 from sgg_backbone.io.errors import DataError
@@ -29,6 +32,7 @@ _PANEL = np.array([6.4, 5.6])  # The room for the photo, in inches, as are the l
 _ROOMY_BOXES = 12  # With more, the photo grows to make room for their tags.
 _MARGIN = 0.3
 _TAG_HEIGHT, _TAG_LETTER = 0.19, 0.066
+_OBJECT_PAD, _PREDICATE_PAD = 0.05, 0.025  # From a label's text to where its edges end.
 _PHOTO_PIXELS = 800
 
 
@@ -42,6 +46,8 @@ def draw_scene_graph(
     zero_shot: Any = None,
 ) -> Figure:
     """Draw the best triplets, at most one for each pair, beside the numbered boxes they join.
+
+    An edge is the lighter and thinner, the lower its score.
 
     Args:
         prediction: What to draw. With no pairs, its first boxes are drawn alone.
@@ -83,7 +89,9 @@ def draw_scene_graph(
     listed = as_integers([] if zero_shot is None else zero_shot, "zero_shot", (None, 3))
     labels = prediction.labels
     unseen = [(listed == (labels[s], p, labels[o])).all(1).any() for s, o, p in ranked.relations]
-    _draw_graph(right, positions, edges, names, _predicate_names(ranked, vocabulary), unseen)
+    predicates = _predicate_names(ranked, vocabulary)
+    frames = _draw_nodes(right, positions, names, predicates, unseen)
+    _draw_edges(right, frames, edges, ranked.scores)
     if any(unseen):
         figure.text(0.99, 0.01, "★ not seen in training", color=_ZERO_SHOT_COLOUR, ha="right")
     return figure
@@ -105,6 +113,7 @@ def _panels(photo_sides: np.ndarray, positions: np.ndarray) -> tuple[Figure, Axe
     width = photo_sides[0] + graph_sides[0] + 3 * _MARGIN
     height = max(photo_sides[1], graph_sides[1]) + 2 * _MARGIN
     figure = Figure(figsize=(width, height), dpi=110)
+    FigureCanvasAgg(figure)  # It measures the labels, all with one renderer.
     left, right = (
         figure.add_axes((x / width, (1 - h / height) / 2, w / width, h / height))
         for x, (w, h) in ((_MARGIN, photo_sides), (photo_sides[0] + 2 * _MARGIN, graph_sides))
@@ -134,14 +143,10 @@ def _draw_boxes(
         _label(axes, spot + sides / 2, text, _tint(colour), colour, fontsize=8, pad=0.15)
 
 
-def _draw_graph(
-    axes: Axes,
-    positions: np.ndarray,
-    edges: np.ndarray,
-    names: list[str],
-    predicates: list[str],
-    unseen: list[bool],
-) -> None:
+def _draw_nodes(
+    axes: Axes, positions: np.ndarray, names: list[str], predicates: list[str], unseen: list[bool]
+) -> np.ndarray:
+    """Draw the objects' labels, then the predicates', and return their frames ``[n, 2, 2]``."""
     labels = [
         _label(axes, positions[node], _wrapped(name), _tint(_colour(node)), _colour(node))
         for node, name in enumerate(names)
@@ -149,19 +154,25 @@ def _draw_graph(
     for position, name, star in zip(positions[len(names) :], predicates, unseen, strict=True):
         text, ink = (f"{name} ★", _ZERO_SHOT_COLOUR) if star else (name, "#222222")
         labels.append(_label(axes, position, text, "white", "white", 8, 0.1, color=ink))
+    inches = axes.transData.inverted()
+    frames = np.array([inches.transform(label.get_window_extent()) for label in labels])
+    pads = np.where(np.arange(len(labels)) < len(names), _OBJECT_PAD, _PREDICATE_PAD)
+    return frames + pads[:, None, None] * np.array([[-1], [1]])
+
+
+def _draw_edges(axes: Axes, frames: np.ndarray, edges: np.ndarray, scores: np.ndarray) -> None:
+    """Draw each triplet's two edges, subject to predicate and on to object, around other labels."""
     for row, (start, end) in enumerate(edges):
+        strength = float(np.clip(scores[row // 2], 0, 1))
+        colour = _colour(edges[row - row % 2, 0])  # The subject's.
         arrow = FancyArrowPatch(
-            positions[start],
-            positions[end],
-            patchA=labels[start].get_bbox_patch(),
-            patchB=labels[end].get_bbox_patch(),
+            path=Path(route(frames, start, end)),
             arrowstyle="-|>" if row % 2 else "-",
-            color=_colour(edges[row - row % 2, 0]),  # The subject's.
-            zorder=4,  # After the labels, whose outlines are placed as they are drawn.
+            color=_tint(colour, 0.35 + 0.65 * strength),
             mutation_scale=13,
-            linewidth=1.4,
-            shrinkA=1,
-            shrinkB=1,
+            linewidth=0.7 + 1.5 * strength,
+            joinstyle="round",
+            clip_on=False,
         )
         axes.add_patch(arrow)
 
@@ -198,5 +209,5 @@ def _colour(node: int) -> tuple[float, ...]:
     return _COLOURS[node % len(_COLOURS)]
 
 
-def _tint(colour: Any) -> tuple[float, ...]:
-    return tuple(0.7 + 0.3 * channel for channel in to_rgb(colour))
+def _tint(colour: Any, share: float = 0.3) -> tuple[float, ...]:
+    return tuple(1 - share + share * channel for channel in to_rgb(colour))

@@ -59,11 +59,11 @@ class Scorer:
         model: Backbone,
         inputs: Scenes,
         truths: Scenes,
-        observer: Callable[[Prediction, SceneGraph], None] = lambda prediction, truth: None,
+        observer: Callable[[Prediction, Prediction, SceneGraph], None] = lambda *image: None,
     ) -> list[Evaluator]:
         """Run a model on a whole split, and return the evaluators.
 
-        ``observer`` is shown each image's prediction at the first balance, and its annotations.
+        ``observer`` is shown each image's logits, its scores at the first balance, and its truth.
 
         Under ``torchrun``, each process scores its share of the images, and all get the totals.
         """
@@ -74,7 +74,7 @@ class Scorer:
         def score() -> list[np.ndarray]:
             for raw, truth in zip(predict_logits(model, inputs), truths, strict=True):
                 self._add(scored := self._scored(raw), truth)
-                observer(scored[0], truth)
+                observer(raw, scored[0], truth)
             return [evaluator.tally for evaluator in self.evaluators]
 
         for evaluator, *tallies in zip(self.evaluators, *distributed.on_each(score), strict=True):

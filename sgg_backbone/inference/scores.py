@@ -9,6 +9,12 @@ from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference.nms import near_duplicates, suppress
 
 
+def check_balance(balance: float) -> None:
+    """Refuse a balance that is not from 0 to 1."""
+    if not 0 <= balance <= 1:
+        raise ValueError(f"balance must be from 0 to 1, but is {balance}.")
+
+
 def predicate_scores(
     logits: np.ndarray, predicate_counts: np.ndarray, balance: float
 ) -> np.ndarray:
@@ -28,6 +34,7 @@ def predicate_scores(
         predicate_counts: ``[predicates + 1]`` training annotations; entry 0 is ignored.
         balance: From 0 to 1.
     """
+    check_balance(balance)
     counts = predicate_counts[1:]
     rarity = counts[counts > 0].mean() / np.where(counts > 0, counts, counts.max())
     offsets = np.log(1 - balance + balance * rarity, dtype=logits.dtype)

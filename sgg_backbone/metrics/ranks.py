@@ -16,8 +16,7 @@ def standard_ranks(scorings: Sequence[Prediction], truth: SceneGraph, k: int) ->
     ``scorings`` differ only in their scores. Ranks count from 0, and an annotation that is not
     among the best ``k`` gets ``k``.
     """
-    same = box_iou(truth.boxes, scorings[0].boxes) >= MIN_IOU
-    same &= truth.labels[:, None] == scorings[0].labels
+    same = matching_boxes(scorings[0], truth)
     rankings = (each.top_triplets(k, rule).relations for each in scorings for rule in (True, False))
     ranks = [_first_match(ranking, truth.relations, same, k) for ranking in rankings]
     return np.reshape(ranks, (len(scorings), 2, -1))
@@ -49,15 +48,25 @@ def annotated_pair_ranks(prediction: Prediction, truth: SceneGraph, k: int) -> n
 def detected_ends(prediction: Prediction, truth: SceneGraph) -> np.ndarray:
     """Return ``[2, r]``: whether both ends of an annotation have a box, and one of their class."""
     near = box_iou(truth.boxes, prediction.boxes) >= MIN_IOU
-    found = np.stack([near, near & (truth.labels[:, None] == prediction.labels)]).any(2)
+    found = np.stack([near, matching_boxes(prediction, truth)]).any(2)
     return found[:, truth.relations[:, :2]].all(2)
+
+
+def matching_boxes(prediction: Prediction, truth: SceneGraph) -> np.ndarray:
+    """Return ``[annotated box, predicted box]``: whether the two overlap and have one label."""
+    near = box_iou(truth.boxes, prediction.boxes) >= MIN_IOU
+    return near & (truth.labels[:, None] == prediction.labels)
+
+
+def matching_relations(ranking: np.ndarray, relations: np.ndarray, same: np.ndarray) -> np.ndarray:
+    """Return ``[annotation, guess]``: whether they match, given which boxes are the ``same``."""
+    matches = relations[:, 2, None] == ranking[:, 2]
+    matches &= same[relations[:, 0]][:, ranking[:, 0]]
+    return matches & same[relations[:, 1]][:, ranking[:, 1]]
 
 
 def _first_match(
     ranking: np.ndarray, relations: np.ndarray, same: np.ndarray, k: int
 ) -> np.ndarray:
-    """``same[i, j]`` says that predicted box j stands for annotated box i."""
-    matches = relations[:, 2, None] == ranking[:, 2]
-    matches &= same[relations[:, 0]][:, ranking[:, 0]]
-    matches &= same[relations[:, 1]][:, ranking[:, 1]]
+    matches = matching_relations(ranking, relations, same)
     return np.where(matches, np.arange(len(ranking)), k).min(1, initial=k)

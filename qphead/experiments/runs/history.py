@@ -41,6 +41,7 @@ class Validation(Section):
         cpu_seconds: The same in CPU time, of the first process alone.
         balance: The one that ``metrics`` were scored with.
         metrics: On the validation split, by the standard protocol.
+        min_relation_score: The least that is shown; None if the run was stored without one.
     """
 
     step: int
@@ -50,6 +51,7 @@ class Validation(Section):
     cpu_seconds: float | None = None
     balance: float
     metrics: dict[str, float]
+    min_relation_score: float | None = None
 
 
 class History(Section):

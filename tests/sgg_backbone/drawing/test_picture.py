@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.distance import cdist
 
 from sgg_backbone import DataError, Prediction, Vocabulary, draw_scene_graph
 
@@ -41,8 +42,25 @@ def test_shows_the_best_triplet_from_subject_to_object_and_marks_zero_shot():
         figure.savefig(io.BytesIO(), format="png")
         texts, (line, arrow) = figure.axes[1].texts, figure.axes[1].patches
         assert [text.get_text() for text in texts] == [r"1 $\notmath{$", "0 person", predicate]
-        assert line.patchA is texts[0].get_bbox_patch()
-        assert arrow.patchB is texts[1].get_bbox_patch()
+        ends = line.get_path().vertices[0], arrow.get_path().vertices[-3]  # It ends in its tip.
+        places = [text.get_position() for text in texts]
+        assert cdist(ends, places).argmin(1).tolist() == [0, 1]
+
+
+def test_no_edge_crosses_a_label_and_weak_edges_are_lighter():
+    prediction = crowd(9)
+    figure = draw_scene_graph(prediction, NAMES, top_k=40)
+    figure.savefig(io.BytesIO(), format="png")
+    graph = figure.axes[1]
+    frames = [text.get_window_extent() for text in graph.texts]
+    paths = [graph.transData.transform_path(edge.get_path()) for edge in graph.patches[::2]]
+    assert max(len(path) for path in paths) > 3  # Some edge had to go around.
+    assert not any(path.intersects_bbox(frame, filled=False) for path in paths for frame in frames)
+    scores = [[0, 0.2, 0.1], [0, 0.9, 0.1]]
+    pair = Prediction(crowd(3).boxes, [1, 1, 1], [1] * 3, [[0, 1], [0, 2]], scores)
+    strong, _, weak, _ = draw_scene_graph(pair, NAMES).axes[1].patches
+    assert weak.get_linewidth() < strong.get_linewidth()
+    assert sum(weak.get_edgecolor()) > sum(strong.get_edgecolor())
 
 
 @pytest.mark.parametrize("count", [0, 1])

@@ -12,7 +12,7 @@ from qiskit_aer import AerSimulator
 
 from qphead.backends.base import Runner
 from qphead.backends.gate_level import GateLevelHead, Setting
-from qphead.backends.gate_level.counts import Counts, Frequencies
+from qphead.backends.gate_level.counts import Counts, bitmasks, parities
 from qphead.backends.gate_level.noisy_head import noisy_body, superop
 from qphead.backends.gate_level.settings import measured_groups
 from qphead.backends.qml.connector import CircuitBackend, CircuitRunner
@@ -32,6 +32,8 @@ _PROBABILITIES_PER_CALL = 2**23
 MAX_PROBABILITY_QUBITS = 16
 # The most qubits that exact probabilities may depend on.
 MAX_CONE_QUBITS = 26
+# Wider circuits are sampled from a matrix product state, if no bond can exceed 2 to this power.
+_MAX_STATEVECTOR_QUBITS, _MAX_BOND_QUBITS = 20, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +69,8 @@ class _AerRunner(CircuitRunner):
     def _terms(self, setting: Setting, angles: np.ndarray) -> np.ndarray:
         if self.shots is None:
             return exact_terms(setting.light_cones, angles)
-        frequencies = Frequencies(self._counts(setting, angles), len(angles))
-        return frequencies.mean(frequencies.parities(setting.masks))
+        pieces = self._counts(setting, angles).pieces(len(angles), len(setting.masks))
+        return np.vstack([each.mean(parities(each.outcomes, setting.masks)) for each in pieces])
 
     def _probabilities(
         self, setting: Setting, outcomes: Outcomes, angles: np.ndarray
@@ -89,16 +91,15 @@ class _AerRunner(CircuitRunner):
         return np.array([np.bincount(outputs, each, outcomes.size) for each in exact])
 
     def _counts(self, setting: Setting, angles: np.ndarray) -> Counts:
-        results = run_rows(
-            AerSimulator(), setting.with_measurements(), angles, self.shots, self.rng
-        )
+        circuit = setting.with_measurements()
+        simulator = AerSimulator(method=sampling_method(circuit))
         found = [
             (row, int(outcome, 16), count)
-            for row, data in enumerate(results)
+            for row, data in enumerate(run_rows(simulator, circuit, angles, self.shots, self.rng))
             for outcome, count in data["counts"].items()
         ]
-        rows, outcomes, counts = np.array(found, dtype=np.uint64).T
-        return Counts(rows.astype(int), outcomes, counts)
+        rows, outcomes, counts = zip(*found, strict=True)
+        return Counts(np.array(rows), bitmasks(outcomes), np.array(counts))
 
 
 class _DensityRunner(CircuitRunner):
@@ -152,6 +153,20 @@ class _DensityRunner(CircuitRunner):
         return walsh_hadamard(found)[:, setting.masks] @ setting.coefficients
 
 
+def sampling_method(circuit: QuantumCircuit) -> str:
+    """Return the method by which Aer can sample ``circuit`` exactly.
+
+    Each CX or CZ across a cut between two qubits at most doubles the Schmidt rank there.
+    """
+    if circuit.num_qubits <= _MAX_STATEVECTOR_QUBITS:
+        return "automatic"
+    crossings = np.zeros(circuit.num_qubits, dtype=int)
+    for each in circuit.data:
+        wires = [circuit.find_bit(qubit).index for qubit in each.qubits]
+        crossings[min(wires) : max(wires)] += 1
+    return "matrix_product_state" if crossings.max() <= _MAX_BOND_QUBITS else "automatic"
+
+
 def exact_terms(cones: Iterable[LightCone], angles: np.ndarray) -> np.ndarray:
     """Map ``(rows, angles)`` to the noiseless value of the cones' terms, ``(rows, terms)``."""
     parts = []
@@ -193,15 +208,26 @@ def run_rows(
     step = max(1, _GATES_PER_CALL // len(circuit)) if circuit.parameters else 1
     for start in range(0, len(angles), step):
         binds = {p: angles[start : start + step, p.index].tolist() for p in circuit.parameters}
-        result = simulator.run(
-            circuit,
-            parameter_binds=[binds] if binds else None,
-            shots=shots,
-            seed_simulator=None if rng is None else int(rng.integers(2**31)),
-            max_parallel_experiments=0,
-            # When Aer drops qubits, it saves the expectation values of the wrong ones.
-            enable_truncation=False,
-        ).result()
-        if not result.success:
-            raise ValueError(f"Aer could not run the circuit: {result.status}")
-        yield from (each.data.to_dict() for each in result.results)
+        yield from run_circuits(simulator, circuit, shots, rng, [binds] if binds else None)
+
+
+def run_circuits(
+    simulator: AerSimulator,
+    circuits: QuantumCircuit | list[QuantumCircuit],
+    shots: int | None = 1,
+    rng: np.random.Generator | None = None,
+    binds: list[dict] | None = None,
+) -> list[dict[str, Any]]:
+    """Make one call of Aer, and return the data of each run."""
+    result = simulator.run(
+        circuits,
+        parameter_binds=binds,
+        shots=shots,
+        seed_simulator=None if rng is None else int(rng.integers(2**31)),
+        max_parallel_experiments=0,
+        # When Aer drops qubits, it saves the expectation values of the wrong ones.
+        enable_truncation=False,
+    ).result()
+    if not result.success:
+        raise ValueError(f"Aer could not run the circuit: {result.status}")
+    return [each.data.to_dict() for each in result.results]

@@ -23,9 +23,11 @@ from qphead.backends.device.jobs.folder import JobFolder
 from qphead.backends.device.jobs.limits import split
 from qphead.backends.device.jobs.records import Job, Manifest, Request, Sampling
 from qphead.backends.device.noise.noise_models import check_covered, place_as_written
+from qphead.backends.device.noise.references import with_references
 from qphead.backends.device.options import DeviceOptions
 from qphead.backends.device.tracker import Tracker
 from qphead.backends.gate_level import gate_level_head
+from qphead.backends.gate_level.counts import to_words
 from qphead.circuits import HeadCircuit
 
 # The probabilities of m qubits are corrected as their 2ᵐ parities, each with a scale of its own.
@@ -59,6 +61,11 @@ class Dispatcher:
         found = found or place(self.head, device.target, name, self.backend.gap)
         return [each.with_signal(LEAST_SIGNAL * self.backend.rescaling) for each in found]
 
+    @cached_property
+    def fits_states(self) -> bool:
+        """Whether a ladder prepares the amplitudes, with angles that are fitted to each state."""
+        return any(gate_level_head(self.head).has_ladder(each.setting) for each in self.placements)
+
     @property
     def refusal(self) -> str | None:
         """Why rescaling is impossible for this head; ``None`` if it is possible or turned off."""
@@ -72,7 +79,7 @@ class Dispatcher:
             angles = [str(each.params) for each in setting.circuit]
             gates = (list(placed_operations(setting.circuit)), angles, setting.measured)
             digest.update(repr(gates).encode())
-            digest.update(setting.masks.tobytes() + setting.coefficients.tobytes())
+            digest.update(to_words(setting.masks).tobytes() + setting.coefficients.tobytes())
         return Request(
             device=device_name(self.backend.device),
             sampling=self.sampling,
@@ -85,14 +92,28 @@ class Dispatcher:
 
     def workload(self, angles: np.ndarray) -> tuple[list[Experiment], list[Job]]:
         """Return the circuits for ``(rows, angles)``, with their calibration, and their jobs."""
-        target, gate_head = self.executor.backend.target, gate_level_head(self.head)
+        return self.at_shots(self.experiments(angles), self.sampling.shots)
+
+    def experiments(self, angles: np.ndarray) -> list[Experiment]:
+        """Return what `at_shots` takes: the part of a workload that the shots do not change.
+
+        Zeros stand in for a ladder's angles that are not given, so that planning needs no fits.
+        """
+        gate_head = gate_level_head(self.head)
+        if self.fits_states and angles.shape[1] == gate_head.num_angles:
+            angles = np.pad(angles, ((0, 0), (0, gate_head.num_ladder_angles)))
+        target = self.executor.backend.target
         mitigation = self.backend.readout_correction, self.backend.rescaling
-        experiments = [
-            build_experiment(gate_head, placement, target, angles, *mitigation)
-            for placement in self.placements
-        ]
+        return [build_experiment(each, target, angles, *mitigation) for each in self.placements]
+
+    def at_shots(self, given: list[Experiment], shots: int) -> tuple[list[Experiment], list[Job]]:
+        """Return the experiments with the calibration that ``shots`` need, and their jobs."""
+        experiments = [each.calibrated_at(shots) for each in given]
         pubs = [pub for experiment in experiments for pub in experiment.pubs]
-        return experiments, split(pubs, self.sampling, target, self.executor.repetition_delay)
+        sampling, executor = self.sampling.model_copy(update={"shots": shots}), self.executor
+        return experiments, split(
+            pubs, sampling, executor.backend.target, executor.repetition_delay
+        )
 
     def permission(self, confirm: Confirm | None = None) -> Permission:
         return Permission(self.backend.ledger, self.backend.max_qpu_seconds, confirm)
@@ -113,12 +134,19 @@ class Dispatcher:
             permission.require(request.device)
         if self.refusal:
             raise ValueError(f"{self.refusal} Nothing was sent.")
+        fidelity = 1.0
+        if self.fits_states:
+            angles, fidelity = gate_level_head(self.head).with_ladder(angles)
         experiments, jobs = self.workload(angles)
         if self.executor.address.paid:
             check_compiled(self.head, experiments)
         else:
             check_covered(self.executor.backend, [each.data for each in experiments])
+        self.executor.check_runnable(each.data for each in experiments)
+        settings = [each.setting for each in self.placements]
+        experiments = list(map(with_references, experiments, settings))
         manifest = Manifest(address=self.executor.address, request=request, seed=seed, jobs=jobs)
+        manifest.preparation_fidelity = fidelity
         with folder.locked():
             if folder.exists():
                 return None

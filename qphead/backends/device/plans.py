@@ -16,6 +16,7 @@ from qphead.backends.device.compile.signal import mean_signal
 from qphead.backends.device.compile.tiles import Tile
 from qphead.backends.device.submission import dispatcher_of
 from qphead.backends.gate_level import gate_level_head
+from qphead.backends.gate_level.ladder import LEAST_FIDELITY
 from qphead.backends.protocols import HeadLike, LayerLike, layer_rows
 
 
@@ -27,6 +28,8 @@ class Plan:
         signal: The share of an output's size that is expected to survive the noise. Correction
             divides by it, and so magnifies the shot noise.
         least_signal: The same for the weakest term of any setting, on the worst tile in use.
+        preparation_fidelity: The least that each state will have without noise: 0.999 where a
+            ladder is fitted to the amplitudes, and 1 if the circuits are exact.
         refusal: Why the work would be refused with these options, if it would.
         heads: The head circuits to run: samples times heads.
         settings: The groups of commuting terms, each of which is a circuit of its own.
@@ -46,6 +49,7 @@ class Plan:
     depth: int
     signal: float
     least_signal: float
+    preparation_fidelity: float
     refusal: str | None
     heads: int
     settings: int
@@ -103,6 +107,7 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
         depth=first.circuits[0].depth(),
         signal=mean_signal(experiments[0].signal, experiments[0].masks),
         least_signal=min(float(each.signal.min()) for each in experiments),
+        preparation_fidelity=LEAST_FIDELITY if dispatcher.fits_states else 1.0,
         refusal=dispatcher.refusal,
         heads=len(angles),
         settings=len(experiments),

@@ -30,6 +30,8 @@ class JobResult:
         raw: The outputs without readout correction or rescaling.
         raw_errors: Their standard errors.
         signal: The lowest ratio of noisy to noiseless value of any term, as rescaling measured it.
+        preparation_fidelity: The lowest fidelity, without noise, of a state that a fitted ladder
+            prepared. It is 1 if the circuits are exact.
         qpu_seconds: What the service charged for these counts, if it says so for every job.
         latency_seconds: From submission to result for the slowest job, or the time simulated in.
     """
@@ -39,6 +41,7 @@ class JobResult:
     raw: Tensor
     raw_errors: Tensor
     signal: float | None
+    preparation_fidelity: float
     backend: str
     simulated: bool
     num_qubits: int
@@ -168,6 +171,7 @@ def collect(
         raw,
         raw_errors,
         estimates.signal,
+        preparation_fidelity=manifest.preparation_fidelity,
         backend=manifest.address.name,
         simulated=not manifest.address.paid,
         num_qubits=manifest.address.num_qubits,

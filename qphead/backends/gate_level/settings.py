@@ -9,11 +9,11 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Operation
 
+from qphead.backends.gate_level.counts import bitmasks, parities
 from qphead.circuits import MeasurementGroup, Observables, Outcomes
 from qphead.circuits.probabilities import span
 from qphead.circuits.rewrite.qubits import LightCone, drop_idle_qubits, light_cones, set_bits
 
-MAX_MEASURED_QUBITS = 64
 # A wider circuit is simulated once for each term, on the qubits that the term depends on.
 MAX_JOINT_QUBITS = 16
 
@@ -47,7 +47,7 @@ class Setting:
         The terms of probabilities are all 2ᵐ products of Zs on their m qubits.
         """
         masks = span(self.parities) if self.observables.probabilities else self.parities
-        return np.array(masks, dtype=np.uint64)
+        return bitmasks(masks)
 
     @cached_property
     def coefficients(self) -> np.ndarray:
@@ -67,12 +67,9 @@ class Setting:
         return list(light_cones(self.circuit, term_qubits(self.masks, self.measured), most))
 
     def outputs_of(self, found: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-        """Map bit strings of ``measured``, as uint64, to the probability that each adds to."""
-        index = np.zeros(len(found), dtype=np.int64)
-        for bit, (mask, sign) in enumerate(zip(self.parities, self.signs, strict=True)):
-            parity = np.bitwise_count(found & mask).astype(np.int64) & 1
-            index |= (parity ^ (sign < 0)) << bit
-        return outcomes.outputs[index]
+        """Map bit strings of ``measured``, as ``bitmasks``, to the probability that each adds to."""
+        odd = parities(found, bitmasks(self.parities)) * self.signs < 0
+        return outcomes.outputs[odd @ (1 << np.arange(len(self.parities)))]
 
     def with_measurements(self) -> QuantumCircuit:
         """Return the measured circuit, without its idle qubits."""
@@ -112,11 +109,6 @@ def build_setting(
     for operation, qubits in kept:
         short.append(operation, qubits, copy=False)
     measured = tuple(set_bits(reduce(or_, masks) or 1))
-    if len(measured) > MAX_MEASURED_QUBITS:
-        raise ValueError(
-            f"A head may measure at most {MAX_MEASURED_QUBITS} qubits on this backend, but its "
-            f"observables need {len(measured)}. Use narrower heads, or more local observables."
-        )
     packed = [sum((mask >> q & 1) << bit for bit, q in enumerate(measured)) for mask in masks]
     return Setting(short, measured, packed, np.array(signs), group, observables)
 

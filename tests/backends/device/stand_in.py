@@ -30,6 +30,7 @@ from urllib3 import HTTPResponse
 from urllib3.exceptions import MaxRetryError
 
 from qphead.backends.device import tracker
+from qphead.backends.device.compile import workload
 
 NAME = "ibm_stand_in"
 TOKEN = "a-token-that-must-never-be-stored"
@@ -120,6 +121,8 @@ class StandIn:
         monkeypatch.setenv("QPHEAD_JOBS", str(self.folder / "layer-jobs"))
         monkeypatch.setattr(tracker, "POLL_SECONDS", 0.01)
         monkeypatch.setattr(tracker, "GRACE_SECONDS", 0.0)
+        # These tests take few shots to be quick, which repeating the calibration would undo.
+        monkeypatch.setattr(workload, "CALIBRATION_SHOTS", 1)
 
     @property
     def jobs(self):

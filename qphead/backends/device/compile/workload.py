@@ -1,20 +1,16 @@
 """Everything that one submission runs: the users' circuits, and those that calibrate them."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import ParameterVector
 from qiskit.transpiler import Target
 
-from qphead.backends.aer import exact_terms
 from qphead.backends.device.compile.placement import Placement, translate
 from qphead.backends.device.compile.tiles import Tile
-from qphead.backends.gate_level import GateLevelHead, Setting
-from qphead.backends.gate_level.preparation import preparation_angles
+from qphead.backends.gate_level import Setting
 
 REGISTER = "bits"
 # Rescaling needs the exact values of its reference circuits, so no term may depend on more qubits.
@@ -23,8 +19,8 @@ MAX_RESCALED_QUBITS = 20
 LEAST_SIGNAL = 0.15
 # Reference rounds are an eighth of the data's, within these bounds.
 _REFERENCE_ROUNDS = (8, 16)
-# References are picked from many candidates, or from fewer where each is slow to simulate.
-_REFERENCES, _MOST_CANDIDATES, _AMPLITUDE_UPDATES = 32, 1024, 2**24
+# A job has one shot count. So with fewer shots than this, calibration circuits are repeated.
+CALIBRATION_SHOTS, _MOST_REPEATS = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -76,8 +72,9 @@ class Experiment(NamedTuple):
     Attributes:
         data: The user's circuits, padded to fill the last tile.
         readout: Prepares all bits as 0 in even rounds, and as 1 in odd ones.
-        reference: The circuits of ``data`` at random angles, from which rescaling is fitted.
-        exact: Shape ``(rounds, tiles, terms)``: the noiseless terms of ``reference``.
+        reference: The circuits of ``data`` at other angles, from which rescaling is fitted. Each
+            runs for ``repeats`` rounds on end.
+        exact: Shape ``(references, tiles, terms)``: the noiseless terms of ``reference``.
         masks: As in ``Setting``.
         coefficients: As in ``Setting``.
         signal: As in ``Placement``, for the tiles in use.
@@ -95,16 +92,29 @@ class Experiment(NamedTuple):
     def pubs(self) -> tuple[Pub, Pub, Pub]:
         return self.data, self.readout, self.reference
 
+    @property
+    def repeats(self) -> int:
+        return self.reference.rounds // max(len(self.exact), 1)
+
+    def calibrated_at(self, shots: int) -> "Experiment":
+        """Repeat each calibration circuit until, at ``shots`` a round, it has its precision."""
+        repeats = min(max(round(CALIBRATION_SHOTS / shots), 1), _MOST_REPEATS)
+        readout = replace(self.readout, angles=np.tile(self.readout.angles, (repeats, 1, 1)))
+        reference = replace(self.reference, angles=np.repeat(self.reference.angles, repeats, 0))
+        return self._replace(readout=readout, reference=reference)
+
 
 def build_experiment(
-    gate_head: GateLevelHead,
     placement: Placement,
     target: Target,
     angles: np.ndarray,
     readout_correction: bool,
     rescaling: bool,
 ) -> Experiment:
-    """Spread ``(rows, angles)`` over the tiles, and add the calibration that is asked for."""
+    """Spread ``(rows, angles)`` over the tiles, and add the calibration that is asked for.
+
+    The references are zeros, which is enough for a plan. ``with_references`` fills them in.
+    """
     setting, (rounds, tiles) = placement.setting, placement.schedule(len(angles))
     rows = np.minimum(np.arange(rounds * len(tiles)), len(angles) - 1)
     routed = placement.routed
@@ -119,15 +129,10 @@ def build_experiment(
         np.repeat(turns[:, None, None], len(tiles), axis=1),
     )
 
-    # Zeros stand in where rescaling is impossible, since such a run can still be planned.
-    drawn, exact = (np.zeros((_REFERENCES, n)) for n in (angles.shape[1], len(setting.masks)))
-    if rescaling and not rescaling_obstacle(placement):
-        drawn, exact = _references(gate_head, setting, angles.shape[1])
-    # Tiles get different reference circuits, so that the errors of their fits average out.
-    steps = np.arange(effort if rescaling else 0)
-    chosen = (steps[:, None] + effort * np.arange(len(tiles))) % _REFERENCES
-    reference = Pub(circuits, tiles, drawn[chosen])
-    decoding = exact[chosen], setting.masks, setting.coefficients, placement.signal[: len(tiles)]
+    shape = effort if rescaling else 0, len(tiles)
+    reference = Pub(circuits, tiles, np.zeros((*shape, angles.shape[1])))
+    exact = np.zeros((*shape, len(setting.masks)))
+    decoding = exact, setting.masks, setting.coefficients, placement.signal[: len(tiles)]
     return Experiment(data, readout, reference, *decoding)
 
 
@@ -157,24 +162,3 @@ def weak_signal(verb: str, signal: float) -> str:
 
 def _widest_cone(setting: Setting) -> int:
     return max(cone.circuit.num_qubits for cone in setting.light_cones)
-
-
-@lru_cache(maxsize=64)
-def _references(
-    gate_head: GateLevelHead, setting: Setting, width: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the angles and exact terms of random circuits, chosen for their large values.
-
-    Most random states give terms near zero, from which no scale could be learned.
-    """
-    rng = np.random.default_rng(0)
-    affordable = _AMPLITUDE_UPDATES // (len(setting.circuit) + 1) >> _widest_cone(setting)
-    count = min(max(affordable, _REFERENCES), _MOST_CANDIDATES if width else _REFERENCES)
-    angles = rng.uniform(0, 2 * np.pi, (count, width))
-    if gate_head.head.loads_amplitudes:
-        features = torch.from_numpy(rng.normal(size=(count, gate_head.head.num_features)))
-        prepared = preparation_angles(gate_head.states(features)[0])
-        angles[:, : prepared.shape[1]] = prepared
-    exact = exact_terms(setting.light_cones, angles)
-    best = np.sort(np.argsort(-np.linalg.norm(exact, axis=1))[:_REFERENCES])
-    return angles[best], exact[best]

@@ -1,7 +1,7 @@
 """The interface for starting jobs and fetching counts, on real and simulated devices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -61,6 +61,9 @@ class Executor(ABC):
 
     def expect(self, address: Address) -> None:  # noqa: B027
         """Look for earlier jobs at ``address`` from now on. Raise if the account has no access."""
+
+    def check_runnable(self, pubs: Iterable[Pub]) -> None:  # noqa: B027
+        """Refuse circuits that fit the device, but that its simulation could not hold."""
 
     def current_target(self) -> Target:
         """Return the latest calibration. ``backend.target`` keeps the one that was first read."""

@@ -1,9 +1,12 @@
 """A device simulated by Aer, one tile at a time. Crosstalk and idle noise are not modelled."""
 
 import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
@@ -11,10 +14,8 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
 from qiskit_ibm_runtime import Sampler
 
-from qphead.backends.aer import run_rows
+from qphead.backends.aer import sampling_method
 from qphead.backends.device.compile.chip import restricted
-from qphead.backends.device.compile.router import measured_wires
-from qphead.backends.device.compile.tiles import Tile
 from qphead.backends.device.compile.workload import Pub
 from qphead.backends.device.executors.base import (
     Executor,
@@ -26,6 +27,8 @@ from qphead.backends.device.executors.base import (
     tile_counts,
 )
 from qphead.backends.device.jobs.records import Kind, Sampling
+from qphead.backends.device.noise.channels import DeviceNoise
+from qphead.backends.device.noise.tile_sampler import TileSampler
 from qphead.backends.gate_level.counts import Counts
 
 # Up to here one density matrix is cheaper than a trajectory for each shot.
@@ -37,7 +40,14 @@ class SimulatedExecutor(Executor):
 
     def __init__(self, backend: BackendV2, kind: Kind) -> None:
         self.backend, self.kind = backend, kind
-        self._tiles: dict[Tile, _NoisyTile] = {}
+
+    @cached_property
+    def _noise(self) -> DeviceNoise:
+        return DeviceNoise(self.backend.target)
+
+    def check_runnable(self, pubs: Iterable[Pub]) -> None:
+        for pub in () if isinstance(self.backend, AerSimulator) else pubs:
+            TileSampler(pub.circuits[0])
 
     def start(self, task: Task, tag: str, max_seconds: int) -> str:
         return tag
@@ -52,55 +62,43 @@ class SimulatedExecutor(Executor):
         began, rng = time.perf_counter(), np.random.default_rng(task.seed)
         counts = []
         for pub in task.pubs:
-            tiles = range(len(pub.tiles))
-            found = [self._run_tile(pub, index, task.sampling, rng) for index in tiles]
-            counts.append(Counts.join([found[k].renumbered(k, len(tiles)) for k in tiles]))
+            found = self._run_tiles(pub, task.sampling, rng)
+            counts.append(
+                Counts.join([each.renumbered(k, len(pub.tiles)) for k, each in enumerate(found)])
+            )
         return Outcome(counts, None, time.perf_counter() - began)
 
-    def _run_tile(
-        self, pub: Pub, index: int, sampling: Sampling, rng: np.random.Generator
-    ) -> Counts:
-        circuit, tile, angles = pub.circuits[index], pub.tiles[index], pub.angles[:, [index]]
-        if isinstance(self.backend, AerSimulator):
-            # It has its own method and noise model, and drops the idle qubits itself.
-            return _sample(Pub([circuit], [tile], angles), self.backend, sampling, rng)
-        if tile not in self._tiles:
-            self._tiles[tile] = _NoisyTile(restricted(self.backend.target, tile))
-        noisy = self._tiles[tile]
-        if sampling.twirling or sampling.dynamical_decoupling or len(tile) > _MAX_DENSITY_QUBITS:
-            alone = Pub([circuit], [tuple(range(len(tile)))], angles)
-            return _sample(alone, noisy.simulator, sampling, rng)
-        probabilities = noisy.probabilities(circuit, angles[:, 0])
-        return Counts.from_histograms(rng.multinomial(sampling.shots, probabilities))
+    def _run_tiles(
+        self, pub: Pub, sampling: Sampling, rng: np.random.Generator
+    ) -> Iterator[Counts]:
+        samplers: dict[int, TileSampler] = {}
+        for index, (circuit, tile) in enumerate(zip(pub.circuits, pub.tiles, strict=True)):
+            angles = pub.angles[:, [index]]
+            if isinstance(self.backend, AerSimulator):
+                # It has its own method and noise model, and drops the idle qubits itself.
+                yield _sample(Pub([circuit], [tile], angles), self.backend, sampling, rng)
+            elif sampling.twirling or sampling.dynamical_decoupling:
+                simulator = _simulator(restricted(self.backend.target, tile), circuit)
+                alone = Pub([circuit], [tuple(range(len(tile)))], angles)
+                yield _sample(alone, simulator, sampling, rng)
+            else:
+                if id(circuit) not in samplers:
+                    samplers[id(circuit)] = TileSampler(circuit)
+                sampler = samplers[id(circuit)]
+                yield sampler.counts(self._noise, tile, angles[:, 0], sampling.shots, rng)
 
 
-class _NoisyTile:
-    """Aer's noise model of a device, cut down to one tile."""
-
-    def __init__(self, target: Target) -> None:
-        noise = NoiseModel(basis_gates=list(target.operation_names))
-        relaxes = bool(target.qubit_properties)
-        errors = basic_device_gate_errors(target=target, thermal_relaxation=relaxes)
-        for name, qubits, error in errors:
-            noise.add_quantum_error(error, name, qubits)
-        self._confusion = [np.eye(2)] * target.num_qubits
-        for qubits, error in basic_device_readout_errors(target=target):
-            noise.add_readout_error(error, qubits)
-            self._confusion[qubits[0]] = error.probabilities
-        method = "density_matrix" if target.num_qubits <= _MAX_DENSITY_QUBITS else "automatic"
-        self.simulator = AerSimulator(method=method, noise_model=noise, target=target)
-
-    def probabilities(self, circuit: QuantumCircuit, angles: np.ndarray) -> np.ndarray:
-        """Return ``(rows, outcomes)``, readout errors included, for any number of shots to use."""
-        wires, gates = measured_wires(circuit), circuit.remove_final_measurements(inplace=False)
-        gates.save_probabilities(wires)
-        found = np.array(
-            [each["probabilities"] for each in run_rows(self.simulator, gates, angles)]
-        )
-        for bit, wire in enumerate(wires):
-            found = self._confusion[wire].T @ found.reshape(len(angles), -1, 2, 2**bit)
-        found = np.maximum(found.reshape(len(angles), -1), 0)
-        return found / found.sum(axis=1, keepdims=True)
+def _simulator(target: Target, circuit: QuantumCircuit) -> AerSimulator:
+    """Return Aer with the noise model of a tile."""
+    noise = NoiseModel(basis_gates=list(target.operation_names))
+    relaxes = bool(target.qubit_properties)
+    for name, qubits, error in basic_device_gate_errors(target=target, thermal_relaxation=relaxes):
+        noise.add_quantum_error(error, name, qubits)
+    for qubits, error in basic_device_readout_errors(target=target):
+        noise.add_readout_error(error, qubits)
+    narrow = target.num_qubits <= _MAX_DENSITY_QUBITS
+    method = "density_matrix" if narrow else sampling_method(circuit)
+    return AerSimulator(method=method, noise_model=noise, target=target)
 
 
 def _sample(
@@ -108,5 +106,11 @@ def _sample(
 ) -> Counts:
     """Run through the Runtime's Sampler in local mode, which twirls and decouples."""
     options = sampler_options(sampling) | {"simulator": {"seed_simulator": rng.integers(2**31)}}
-    job = Sampler(simulator, options).run(sampler_pubs([pub], max(pub.tiles[0]) + 1))
-    return tile_counts(job.result(), [pub])[0]
+    try:
+        job = Sampler(simulator, options).run(sampler_pubs([pub], max(pub.tiles[0]) + 1))
+        return tile_counts(job.result(), [pub])[0]
+    except QiskitError as error:
+        raise ValueError(
+            f"Aer could not run a circuit of {len(pub.tiles[0])} qubits: {error.message} For a "
+            'wide, shallow one, use a name such as "fake_fez" without twirling or decoupling.'
+        ) from error

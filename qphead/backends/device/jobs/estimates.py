@@ -11,7 +11,7 @@ from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.device.jobs.folder import DamagedFolderError, JobFolder
 from qphead.backends.device.jobs.records import Job, Manifest, Sampling
 from qphead.backends.device.noise.mitigation import Estimates, decode
-from qphead.backends.gate_level.counts import Counts
+from qphead.backends.gate_level.counts import Counts, num_bits
 from qphead.backends.gate_level.settings import MAX_JOINT_QUBITS, term_qubits
 from qphead.circuits.rewrite.qubits import light_cones
 
@@ -28,8 +28,7 @@ def estimates_of(folder: JobFolder, manifest: Manifest) -> Estimates:
     parts = [[Counts.from_histograms(np.zeros((0, 0), dtype=int))] for _ in pubs]
     done = [0] * len(pubs)
     with folder.reading():
-        # Each measured bit is in some term's mask, but for the one bit that a constant reads.
-        bits = [int(each.masks.max()).bit_length() or 1 for each in experiments for _ in each.pubs]
+        bits = [num_bits(each.masks) for each in experiments for _ in each.pubs]
         for job, record in enumerate(manifest.jobs):
             sizes = [
                 ((stop - start) * len(pubs[k].tiles), bits[k]) for k, start, stop in record.sections

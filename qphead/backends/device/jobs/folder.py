@@ -17,7 +17,7 @@ from qphead.backends.atomic_write import write_atomically
 from qphead.backends.device.compile.signal import mean_signal
 from qphead.backends.device.compile.workload import Experiment, Pub
 from qphead.backends.device.jobs.records import FORMAT_VERSION, Manifest
-from qphead.backends.gate_level.counts import Counts
+from qphead.backends.gate_level.counts import Counts, from_words, to_words
 from qphead.circuits.io.qpy_files import from_qpy, to_qpy
 
 _PUBS = ("data", "readout", "reference")
@@ -31,7 +31,7 @@ class DamagedFolderError(ValueError):
 
 def packed(arrays: Mapping[str, np.ndarray]) -> bytes:
     """Return the content of a safetensors file, with the arrays' checksum in its metadata."""
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    contiguous = {name: np.ascontiguousarray(to_words(array)) for name, array in arrays.items()}
     return save(contiguous, {"sha256": _checksum(contiguous)})
 
 
@@ -44,7 +44,7 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
 
 def _check_counts(found: Counts, circuits: int, bits: int, shots: int) -> None:
     """Raise unless these can be the counts of ``circuits`` that each measured ``bits``."""
-    if any(each.dtype.kind not in "iu" or each.shape != (len(found.rows),) for each in found):
+    if any(each.dtype.kind not in "iuO" or each.shape != (len(found.rows),) for each in found):
         raise ValueError("its arrays are not lists of integers of one length")
     rows = np.unique(found.rows)
     if not np.array_equal(rows, np.arange(circuits)):
@@ -192,7 +192,8 @@ class JobFolder:
             # Files of version 0.1.0 have no checksum.
             if "sha256" in metadata and metadata["sha256"] != _checksum(arrays):
                 raise ValueError("its content does not match its checksum")
-        return arrays
+        wide = [name for name in arrays if name.endswith((".masks", ".outcomes"))]
+        return arrays | {name: from_words(arrays[name]) for name in wide}
 
     def write(self, name: str, content: bytes) -> None:
         write_atomically(self.path / name, content)

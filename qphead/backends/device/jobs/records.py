@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from qphead.backends.base import MAX_SHOTS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Kind = Literal["fake", "simulator", "ibm", "provider"]
 PAID_KINDS = ("ibm", "provider")
@@ -102,6 +102,7 @@ class Manifest(BaseModel):
 
     Attributes:
         seed: Fixes the samples of a simulated device.
+        preparation_fidelity: As in ``JobResult``.
     """
 
     format_version: int = FORMAT_VERSION
@@ -109,3 +110,4 @@ class Manifest(BaseModel):
     request: Request
     seed: NonNegativeInt
     jobs: list[Job]
+    preparation_fidelity: Annotated[float, Field(ge=0, le=1)] = 1.0

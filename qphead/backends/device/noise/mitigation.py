@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qphead.backends.device.compile.workload import Experiment
-from qphead.backends.gate_level.counts import Counts, Frequencies
+from qphead.backends.gate_level.counts import Counts, Frequencies, bit_table, num_bits, parities
 
 # The prior of the fit: a term's scale is its predicted signal, times a factor for its tile, times
 # one for itself. These are the factors' standard deviations: the tile's, and the term's least.
@@ -68,42 +68,15 @@ def decode(experiments: Sequence[Experiment], counts: Sequence[Counts], rows: in
 
 def _decode(experiment: Experiment, counts: Sequence[Counts]) -> tuple[np.ndarray, float]:
     """Return corrected and raw means and variances, ``(4, rows, outputs)``, and the signal."""
-    tiles, masks, weights = len(experiment.data.tiles), experiment.masks, experiment.coefficients
-    data, readout, reference = (
-        Frequencies(found, pub.rounds * tiles)
-        for found, pub in zip(counts, experiment.pubs, strict=True)
-    )
-
-    def corrected(tile: int, readings: np.ndarray | None) -> tuple[np.ndarray, _Fit]:
-        """Return each outcome's corrected value for each term, and the fit behind it."""
-        fit = _Fit(np.ones(len(masks)), *np.zeros((3, len(masks))))
-        if experiment.reference.rounds:
-            found = reference.estimate(
-                reference.parities(masks, readings), slice(tile, None, tiles)
-            )
-            predicted = np.minimum(experiment.signal[tile] / _contrasts(masks, readings), 1)
-            fit = _fit(experiment.exact[:, tile], found[0], found[1], predicted, masks > 0)
-        return data.parities(masks, readings) / fit.scales, fit
-
-    raw, parts, fits, signal = data.parities(masks) @ weights, [], [], 1.0
-    for tile in range(tiles):
-        own, readings, perturbed = slice(tile, None, tiles), None, []
-        if experiment.readout.rounds:
-            readings, *perturbed = _readings(readout, own, int(masks.max()).bit_length() or 1)
-        table, fit = corrected(tile, readings)
-        values, variances = data.estimate(table @ weights, own)
-        for each in perturbed:
-            variances += (data.mean(corrected(tile, each)[0], own) @ weights - values) ** 2
-        terms = data.mean(table, own)
-        spread = np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * _loss(fit.scales)
-        variances += (terms * fit.shared_errors / fit.scales @ weights) ** 2
-        variances += terms**2 * fit.own_variances / fit.scales**2 @ weights**2
-        # An output's terms may all be off the same way, as are those of a probability near 1.
-        moves = terms * spread
-        variances += np.maximum(moves**2 @ weights**2, (moves @ weights) ** 2)
-        signal = min(signal, (fit.scales * _contrasts(masks, readings)).min())
-        parts.append(np.stack([values, variances, *data.estimate(raw, own)]))
-        fits.append(fit)
+    tiles, weights = len(experiment.data.tiles), experiment.coefficients
+    parts, fits, signal = [], [], 1.0
+    by_tile = zip(*(each.dealt(tiles) for each in counts), strict=True)
+    for tile, (data, readout, reference) in enumerate(by_tile):
+        own = _Calibration(experiment, tile, readout, reference)
+        pieces = data.pieces(experiment.data.rounds, len(experiment.masks))
+        parts.append(np.concatenate([own.outputs(each) for each in pieces], axis=1))
+        fits.append(own.fit)
+        signal = min(signal, (own.fit.scales * _contrasts(experiment.masks, own.readings)).min())
     # A tile alone has too few references to tell the misfit from shot noise.
     misfit = np.maximum(np.mean([fit.misfit for fit in fits], axis=0), 0)
     for part, fit in zip(parts, fits, strict=True):
@@ -111,32 +84,98 @@ def _decode(experiment: Experiment, counts: Sequence[Counts]) -> tuple[np.ndarra
     return np.concatenate(parts, axis=1), float(signal)
 
 
-def _readings(readout: Frequencies, rows: slice, num_bits: int) -> Iterator[np.ndarray]:
-    """Yield ``(bits, 2)``: values for a bit read as 0 and as 1 whose mean is the true ⟨Z⟩.
+class _Calibration:
+    """What one tile's readout and reference circuits say.
+
+    Attributes:
+        readings: As `_readings` gives them, or ``None`` without readout correction.
+        fit: The scales that are left after readout correction.
+    """
+
+    def __init__(
+        self, experiment: Experiment, tile: int, readout: Counts, reference: Counts
+    ) -> None:
+        self._masks, self._weights = masks, _ = experiment.masks, experiment.coefficients
+        self._members = bit_table(masks, num_bits(masks)).T.astype(bool)
+        self.readings: np.ndarray | None = None
+        self._moves: list[tuple[int, np.ndarray]] = []
+        if experiment.readout.rounds:
+            pooled = Frequencies(readout._replace(rows=readout.rows % 2), 2)
+            self.readings, self._moves = _readings(pooled, num_bits(masks))
+        self.fit = _Fit(np.ones(len(masks)), *np.zeros((3, len(masks))))
+        self._moved_scales = [self.fit.scales] * len(self._moves)
+        if experiment.reference.rounds:
+            exact = experiment.exact[:, tile]
+            pooled = Frequencies(
+                reference._replace(rows=reference.rows // experiment.repeats), len(exact)
+            )
+            table = parities(pooled.outcomes, masks, self.readings)
+            found, variances = pooled.estimate(table)
+            predicted = np.minimum(experiment.signal[tile] / _contrasts(masks, self.readings), 1)
+            self.fit = _fit(exact, found, variances, predicted, masks > 0)
+            self._moved_scales = [
+                _fit(exact, each, variances, predicted, masks > 0).scales
+                for each in self._moved_terms(pooled, table, found)
+            ]
+
+    def outputs(self, data: Frequencies) -> np.ndarray:
+        """Return ``(4, rows, outputs)``, as `_decode` does, but without the misfit."""
+        fit, weights = self.fit, self._weights
+        table = parities(data.outcomes, self._masks, self.readings)
+        values, variances = data.estimate(table @ (weights / fit.scales[:, None]))
+        measured = data.mean(table)
+        moved = self._moved_terms(data, table, measured)
+        for each, scales in zip(moved, self._moved_scales, strict=True):
+            variances += (each / scales @ weights - values) ** 2
+        terms = measured / fit.scales
+        variances += (terms * fit.shared_errors / fit.scales @ weights) ** 2
+        variances += terms**2 * fit.own_variances / fit.scales**2 @ weights**2
+        # An output's terms may all be off the same way, as are those of a probability near 1.
+        moves = terms * np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * _loss(fit.scales)
+        variances += np.maximum(moves**2 @ weights**2, (moves @ weights) ** 2)
+        raw = data.estimate(parities(data.outcomes, self._masks) @ weights)
+        return np.stack([values, variances, *raw])
+
+    def _moved_terms(
+        self, found: Frequencies, table: np.ndarray, means: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Yield the means of ``table`` with each move of the readings."""
+        bits = bit_table(found.outcomes, len(self._members))
+        for bit, factors in self._moves:
+            moved, own = means.copy(), self._members[bit]
+            moved[:, own] = found.mean(table[:, own] * factors[bits[:, bit], None])
+            yield moved
+
+
+def _readings(readout: Frequencies, width: int) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
+    """Return ``(bits, 2)``: values for a bit read as 0 and as 1 whose mean is the true ⟨Z⟩.
 
     A noisy readout gives offset + contrast · ⟨Z⟩. Errors on different qubits are taken to be
     independent, so a product of these values estimates a parity without bias.
 
-    The first is the estimate. Each further one has one of the calibration's measurements moved by
-    its standard error, which shows what that error does to the outputs.
+    With them come the moves, which show what the calibration's own errors do to the outputs. Each
+    is a bit, and the factors on its readings if one of its measurements is a standard error higher.
     """
-    table = readout.parities(1 << np.arange(num_bits, dtype=np.uint64))
-    # Each has shape (rounds, prepared as 0 or 1, bits).
-    means, variances = readout.estimate(table, rows).reshape(2, -1, 2, num_bits)
-    errors = np.sqrt(variances.sum(axis=0)) / len(variances)
-    least_contrast = np.maximum(errors.sum(axis=0), np.sqrt(_LEAST_VARIANCE))
-    for move in (0, *np.diag(errors.ravel()).reshape(-1, 2, num_bits)):
-        of_zero, of_one = means.mean(axis=0) + move
-        contrast = np.maximum((of_zero - of_one) / 2, least_contrast)
-        yield (np.array([1, -1]) - (of_zero + of_one)[:, None] / 2) / contrast[:, None]
+    # Each has shape (prepared as 0 or 1, bits).
+    means, variances = readout.estimate(1.0 - 2 * bit_table(readout.outcomes, width))
+    errors = np.sqrt(variances)
+    least = np.sqrt(_LEAST_VARIANCE)
+
+    def readings(of_zero: np.ndarray, of_one: np.ndarray) -> np.ndarray:
+        contrast = np.maximum((of_zero - of_one) / 2, np.maximum(errors.sum(axis=0), least))
+        offset = np.clip((of_zero + of_one) / 2, least - 1, 1 - least)
+        return (np.array([1, -1]) - offset[:, None]) / contrast[:, None]
+
+    found = readings(*means)
+    moved = [readings(*means + errors * shift[:, None]) / found for shift in np.eye(2)]
+    return found, [(bit, each[bit]) for each in moved for bit in range(width)]
 
 
 def _contrasts(masks: np.ndarray, readings: np.ndarray | None) -> np.ndarray:
     """Return the share of each term that survives the readout errors which ``readings`` undo."""
-    shares = np.ones(len(masks))
-    for bit, (of_zero, of_one) in enumerate(() if readings is None else readings):
-        shares[masks >> bit & 1 == 1] *= 2 / (of_zero - of_one)
-    return shares
+    if readings is None:
+        return np.ones(len(masks))
+    return np.exp(bit_table(masks, len(readings)) @ np.log(2 / (readings[:, 0] - readings[:, 1])))
 
 
 def _fit(

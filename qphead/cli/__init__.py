@@ -62,8 +62,6 @@ def _options(
 
 def main() -> None:
     """Run the command, and give a user's mistake as one message."""
-    # Without this, torch's profiler prints a line whenever it starts or stops.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     try:
         app()
     except (ValueError, OSError, MemoryError) as error:

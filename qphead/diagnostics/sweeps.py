@@ -14,7 +14,7 @@ from qphead.diagnostics.random_states import simulable
 from qphead.diagnostics.results import Estimate, Result, Table
 
 # Variances under this are rounding errors of a gradient that is zero.
-_NO_VARIANCE = 1e-24
+NO_VARIANCE = 1e-24
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Sweep(Result):
                 point.num_qubits: point.diagnosis.gradient_variance
                 for point in points
                 if point.num_layers == depth
-                and point.diagnosis.gradient_variance.value > _NO_VARIANCE
+                and point.diagnosis.gradient_variance.value > NO_VARIANCE
             }
             if len(found) > 1:
                 centred = np.array(list(found)) - np.mean(list(found))

@@ -100,3 +100,15 @@ def test_a_mistake_is_explained(arguments, reason, tmp_path, monkeypatch):
     saved(circuit, tmp_path / "reset.qasm")
     with pytest.raises((ValueError, OSError, MemoryError), match=reason):
         diagnose(*arguments.split())
+
+
+def test_inputs_are_found_under_the_names_that_the_file_gives_them(tmp_path):
+    (path := tmp_path / "typed.qasm").write_text(
+        'OPENQASM 3; include "stdgates.inc"; input float v0; input float v1; input float theta;'
+        "qubit[2] q; h q; rz(v0) q[0]; rz(v1) q[1]; ry(theta) q[0];"
+    )
+    for names in ("v", "v0,v1"):
+        (found,) = circuits(path, "--inputs", names)
+        assert found["ansatz"]["num_parameters"] == 1
+    (found,) = circuits(path, "--inputs", "none", "--max-qubits", 1)
+    assert (found["ansatz"]["num_parameters"], found["ansatz"]["entropy"]) == (3, None)

@@ -1,20 +1,25 @@
 """Cut the encoding off a circuit that was given whole, which leaves its ansatz."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Gate, Parameter, Qubit
+from qiskit.circuit import CircuitError, CircuitInstruction, Gate, Parameter, Qubit
 from qiskit.quantum_info import Operator
+
+from qphead.circuits.rewrite.definitions import instructions
 
 
 def trainable_part(circuit: QuantumCircuit, inputs: Collection[Parameter]) -> QuantumCircuit:
     """Return the circuit without its leading encoding, and with later inputs held fixed.
 
-    Such an input is 0, and a gate that then does nothing is left out. But in a gate with a weight
-    it is 1, since 0 would cancel a weight that scales it.
+    Such an input is 0, and a gate that then does nothing is left out. But it is 1 in a gate with a
+    weight, since 0 would cancel a weight that scales it, and where 0 gives no angle.
     """
-    features, encoding = set(inputs), _encoding(circuit, set(inputs))
+    features = set(inputs)
+    circuit = _separated(circuit, features)
+    encoding = _encoding(circuit, features)
     result = circuit.copy_empty_like()
     result.global_phase = 0
     for index, each in enumerate(circuit.data):
@@ -22,14 +27,48 @@ def trainable_part(circuit: QuantumCircuit, inputs: Collection[Parameter]) -> Qu
         if index in encoding:
             continue
         if used & features:
-            piece = QuantumCircuit([*each.qubits, *each.clbits])
-            piece.append(each)
-            held = dict.fromkeys(used & features, 1.0 if used - features else 0.0)
-            (each,) = piece.assign_parameters(held, strict=False).data
+            each = _held(each, used & features, (1.0,) if used - features else (0.0, 1.0))
             if used <= features and _does_nothing(each):
                 continue
         result.append(each)
     return result
+
+
+def reuploads(circuit: QuantumCircuit, inputs: Collection[Parameter]) -> bool:
+    """Whether an input also enters after the leading encoding."""
+    features = set(inputs)
+    circuit = _separated(circuit, features)
+    encoding = _encoding(circuit, features)
+    return any(_parameters(e) & features for i, e in enumerate(circuit.data) if i not in encoding)
+
+
+def _separated(circuit: QuantumCircuit, inputs: set[Parameter]) -> QuantumCircuit:
+    """Expand the composite gates that hold both inputs and weights."""
+
+    def is_kept(each: CircuitInstruction) -> bool:
+        used = _parameters(each)
+        is_mixed = used & inputs and used - inputs
+        return each.is_standard_gate() or bool(each.clbits) or not is_mixed
+
+    result = circuit.copy_empty_like()
+    for each, qubits in instructions(circuit, is_kept):
+        result.append(each.operation, qubits, each.clbits)
+    return result
+
+
+def _held(
+    instruction: CircuitInstruction, inputs: set[Parameter], values: Sequence[float]
+) -> CircuitInstruction:
+    """Bind the inputs to the first of these values at which the angles are defined."""
+    piece = QuantumCircuit([*instruction.qubits, *instruction.clbits])
+    piece.append(instruction)
+    for value in values:
+        with suppress(ZeroDivisionError, CircuitError):
+            return piece.assign_parameters(dict.fromkeys(inputs, value), strict=False).data[0]
+    raise ValueError(
+        f"Inputs after the first weight are held at {' or '.join(f'{v:g}' for v in values)} to "
+        f"measure the ansatz, but {instruction.name} then has no angle: {instruction.params}."
+    )
 
 
 def _encoding(circuit: QuantumCircuit, inputs: set[Parameter]) -> set[int]:

@@ -1,5 +1,6 @@
 """What a circuit or a model costs: parameters, gates and time."""
 
+import os
 import statistics
 import time
 from collections import Counter
@@ -144,6 +145,8 @@ def profile_forward(model: nn.Module, inputs: Tensor, repeats: int = 20) -> Prof
             torch.accelerator.synchronize(inputs.device)
         return 1000 * (time.perf_counter() - start)
 
+    # Without this, torch's profiler prints a line whenever it starts or stops.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     with evaluating(model):
         timed_call()
         times = [timed_call(), timed_call()]

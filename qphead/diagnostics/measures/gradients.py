@@ -143,7 +143,8 @@ def inert_parameters(
     simulator = head_simulator(head, measured)
     largest = np.zeros(len(head.weight_params))
     for _ in range(_PROBES):
-        features = torch.from_numpy(rng.uniform(-1, 1, (1, 1, head.num_features)))
+        # Positive features are in the domain of a square root or a logarithm too.
+        features = torch.from_numpy(rng.uniform(0, 1, (1, 1, head.num_features)))
         weights = torch.from_numpy(rng.uniform(0, 2 * math.pi, (1, len(largest)))).requires_grad_()
         outputs = simulator(features, weights)
         outputs = outputs.abs().square() if measured is None else outputs / _sizes(measured)

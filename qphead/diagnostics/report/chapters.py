@@ -18,19 +18,24 @@ _MAX_DRAWN_GATES = 400
 _SWEPT_FIGURES = ("gradient_variance", "equal_probability", "entropy", "meyer_wallach")
 
 _RANDOM = (
-    "Each circuit starts from |0…0⟩, with parameters drawn uniformly from [0, 2π). No trained "
+    "Each ansatz starts from |0…0⟩, without the encoding before it, and with parameters drawn "
+    "uniformly from [0, 2π). No trained "
     "weight and no data enters here. ± is one standard error. A lower KL is more expressive, down "
     "to the floor, which Haar-random states give at this sample size. Haar bins have equal Haar "
     "probability, and stay informative where equal widths put every fidelity into the first bin. "
-    "An inert parameter cannot change any output; for a file, the probability of any bit "
-    "string."
+    "The gradient variance is a mean over all parameters. An inert parameter cannot change any "
+    "output: a layer's own, ⟨Z⟩ of any qubit for a circuit with inputs, and otherwise the "
+    "probability of any bit string."
 )
-_COST = (
-    "Gates are those of one head: its ansatz alone, and encoded, with the circuit that loads its "
-    "features. With a device, transpiled is the whole circuit after Qiskit's transpiler, and as "
-    "run is the shorter one that the device backend sends. The forward pass is that of all "
-    "heads, without the classical layers around them."
+_GATES = (
+    "Gates are those of one head. “Ansatz” is its trainable part, and “encoded” adds the circuit "
+    "that loads its features."
 )
+_DEVICE = (
+    " “Transpiled” is the whole circuit after Qiskit's transpiler, and “as run” is the shorter one "
+    "that the device backend sends."
+)
+_FORWARD = " The forward pass is that of all heads, without the classical layers around them."
 _WEIGHTS = {
     "trained": "The weights are the run's own. ",
     "current": "The weights are those that the layer had when it was diagnosed. ",
@@ -38,8 +43,10 @@ _WEIGHTS = {
     "none": "",
 }
 _ON_DATA = (
-    "The states are those of real data just before measurement. These figures describe the data "
-    "together with the circuit, so they are not comparable with those over random parameters."
+    "The states are those of the data just before measurement. These figures describe the data "
+    "together with the circuit, so they are not comparable with those over random parameters. "
+    "Unless features are re-uploaded, the weights cancel in the KL, which then shows how the "
+    "encoding spreads the data. The last row has the values of Haar-random states."
 )
 
 
@@ -50,10 +57,15 @@ def chapters(report: Findings) -> list[Chapter]:
         comparison += _sweep_pictures(printable(name), sweep)
     result = [Chapter("Notes", report.notes())] if report.notes() else []
     result.append(Chapter(AnsatzDiagnosis.title, comparison))
-    result += [Chapter("Cost", [_COST, table]) for table in report.cost_tables()]
+    costs = [finding.cost for finding in report.findings]
+    legend = (
+        _GATES + _DEVICE * any(c.device for c in costs) + _FORWARD * any(c.forward for c in costs)
+    )
+    result += [Chapter("Cost", [legend, table]) for table in report.cost_tables()]
     for finding, circuit in zip(report.findings, report.circuits, strict=True):
         name = printable(finding.name)
-        result.append(Chapter(f"{name}: ansatz", [*_ansatz_blocks(finding, circuit)]))
+        part = "ansatz" if finding.ansatz.num_parameters else "circuit"
+        result.append(Chapter(f"{name}: {part}", [*_ansatz_blocks(finding, circuit)]))
         if found := finding.trained:
             result.append(Chapter(f"{name}: {found.title.lower()}", _data_blocks(name, found)))
     return result

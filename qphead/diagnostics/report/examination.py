@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from statistics import fmean
 from typing import Any, Protocol
 
 from qiskit.providers import BackendV2
 
 from qphead.arguments import whole_number
 from qphead.circuits.rewrite.qubits import active_qubits
+from qphead.circuits.rewrite.trainable_part import reuploads
 from qphead.diagnostics.ansatz import AnsatzDiagnosis, diagnose_circuit
 from qphead.diagnostics.measures.device_cost import simulated_device
 from qphead.diagnostics.measures.entanglement import checked_subsystem
@@ -21,7 +24,7 @@ from qphead.diagnostics.report.findings import Finding, OnData
 from qphead.diagnostics.report.report import Report
 from qphead.diagnostics.report.subjects import Subject
 from qphead.diagnostics.results import printable
-from qphead.diagnostics.sweeps import Sweep, SweepPoint
+from qphead.diagnostics.sweeps import NO_VARIANCE, Sweep, SweepPoint
 
 # At this width the default 5,000 pairs take minutes, and each further qubit doubles that.
 MAX_QUBITS = 18
@@ -73,34 +76,31 @@ class Examination:
                 point = SweepPoint(found.ansatz.num_qubits, subject.num_layers, found.ansatz)
                 points.setdefault(subject.source, []).append(point)
         sweeps = {name: Sweep.of(sizes) for name, sizes in points.items() if len(sizes) > 1}
-        circuits = tuple(subject.ansatz for subject, _ in subjects)
+        circuits = tuple(subject.drawn for subject, _ in subjects)
         return Report(self.settings, tuple(findings), sweeps, circuits)
 
     def _obstacle(self, subject: Subject) -> str | None:
         """Return why the subject's states cannot be measured, or refuse it if nothing else can."""
         ansatz, name = subject.ansatz, printable(subject.name)
+        is_fixed = not ansatz.num_parameters and not (subject.layer and subject.layer.in_features)
+        # The sizes of a sweep were asked for, and a fixed circuit has just one state.
+        is_needed = is_fixed or subject.num_layers is not None
         if subject.nonunitary:
-            reason = f"they need a pure state, and the circuit has {subject.nonunitary}"
-            if not ansatz.num_parameters and not (subject.layer and subject.layer.in_features):
+            if is_fixed:
                 raise ValueError(
                     f"{name}: There is nothing to measure in a circuit that has no parameters and "
                     f"{subject.nonunitary}. Use the part of the circuit before that."
                 )
-            return reason
+            return f"they need a pure state, and the circuit has {subject.nonunitary}"
         checked_subsystem(self.subsystem, ansatz.num_qubits)
         try:
             simulable(ansatz)
         except MemoryError as error:
-            # The sizes of a sweep were asked for, and a bare state has nothing else to measure.
-            if subject.num_layers or not (ansatz.num_parameters or subject.layer):
+            if is_needed:
                 raise MemoryError(f"{name}: {error}") from None
             return f"a state of {ansatz.num_qubits} qubits does not fit in memory"
         width = ansatz.num_qubits if subject.layer else len(active_qubits(ansatz))
-        if (
-            width > self.max_qubits
-            and not subject.num_layers
-            and ansatz.num_parameters + bool(subject.layer)
-        ):
+        if width > self.max_qubits and not is_needed:
             return (
                 f"they need the whole state of {width} qubits, over the limit of "
                 f"{self.max_qubits} (max_qubits, --max-qubits)"
@@ -123,9 +123,11 @@ class Examination:
             trained = on_data(tell, **options)
         tell("the ansatz over random parameters")
         if obstacle:
-            also = ", on data too," if on_data else ""
+            also = ", and all figures on data," if on_data else ""
             notes.append(f"{_STATE_MEASURES}{also} are left out: {obstacle}.")
             ansatz = self._outputs(subject, notes)
+        elif layer and layer.in_features and not layer.weight.numel():
+            ansatz = OutputDiagnosis(layer.num_qubits, 0, None, None)
         else:
             ansatz = diagnose_circuit(layer.definition if layer else subject.ansatz, **options)
         notes += [*_notes(subject, ansatz), *(trained.notes() if trained else ())]
@@ -138,24 +140,33 @@ class Examination:
         ansatz, layer, seed = subject.ansatz, subject.layer, self.settings["seed"]
         variance = inert = None
         if ansatz.num_parameters:
-            try:
+            with _or_note("the gradient variance is", notes):
                 variance = output_gradient_variance(
                     ansatz, self.settings["num_samples"], seed, self.max_qubits
                 )
-            except MemoryError as error:
-                notes.append(f"the gradient variance is left out: {str(error).rstrip('.')}.")
             if layer:
-                inert = inert_parameters(layer.definition, seed=seed)
+                with _or_note("inert parameters are", notes):
+                    inert = inert_parameters(layer.definition, seed=seed)
             else:
                 notes.append(
-                    "inert parameters are left out: without the state they need a layer's outputs."
+                    "inert parameters are left out: a bare circuit's outputs are the probabilities "
+                    "of all bit strings. Diagnose a layer, or give --inputs."
                 )
         if subject.nonunitary:
-            notes.append("gates are counted, and the forward pass timed, only if all are unitary.")
+            notes.append("gate counts and timing are left out: they need a unitary circuit.")
         elif self.timed:
             notes.append("the forward pass is not timed at this width.")
         width = layer.num_qubits if layer and subject.nonunitary else ansatz.num_qubits
         return OutputDiagnosis(width, ansatz.num_parameters, variance, inert)
+
+
+@contextmanager
+def _or_note(measure: str, notes: list[str]) -> Iterator[None]:
+    """Leave out a measure that is too large, with a note."""
+    try:
+        yield
+    except MemoryError as error:
+        notes.append(f"{measure} left out: {str(error).rstrip('.')}.")
 
 
 def _tell(progress: Callable[[str], object], name: str, stage: str) -> None:
@@ -167,8 +178,8 @@ def _notes(subject: Subject, found: AnsatzDiagnosis | OutputDiagnosis) -> Iterat
     ansatz, layer = subject.ansatz, subject.layer
     if not ansatz.num_parameters and layer and layer.in_features:
         yield (
-            "there are no weights, so over random parameters every sample is the same state. The "
-            "figures on data describe a feature map."
+            "there are no weights, so nothing is measured over random parameters. A feature map is "
+            "measured on data, or as a bare circuit over random features."
         )
     elif not ansatz.num_parameters:
         yield (
@@ -180,7 +191,31 @@ def _notes(subject: Subject, found: AnsatzDiagnosis | OutputDiagnosis) -> Iterat
             f"at {found.num_qubits} qubits, nearly all of Haar's fidelities share the first bin "
             "of equal width. Compare by KL, Haar bins."
         )
-    if not layer and (idle := ansatz.num_qubits - len(active_qubits(ansatz))):
+    if (
+        ansatz.num_parameters
+        and layer
+        and reuploads(layer.definition.body, layer.definition.body_inputs)
+    ):
+        yield (
+            "inputs also enter after the first weight. Over random parameters they are held at 0, "
+            "or at 1 in a gate with a weight, so the figures are those of one input. The drawing "
+            "shows what was sampled."
+        )
+    if isinstance(found, OutputDiagnosis) and (variance := found.gradient_variance):
+        moving = [each for each in variance.variances if each > NO_VARIANCE]
+        if 0 < 2 * len(moving) < len(variance.variances):
+            yield (
+                f"only {len(moving):,} of {len(variance.variances):,} parameters reach "
+                f"⟨{variance.observable}⟩, so the mean over all is diluted. "
+                f"Over those alone, the gradient variance is {fmean(moving):.2g}."
+            )
+    whole = layer.definition.body if layer else ansatz
+    is_bare = subject.kind in ("circuit", "file") and not (layer and layer.definition.preparation)
+    if (
+        is_bare
+        and not subject.nonunitary
+        and (idle := whole.num_qubits - len(active_qubits(whole)))
+    ):
         yield (
             f"idle qubits ({idle}) count in every figure. --drop-idle (in Python, "
             "without_idle_qubits) leaves them out."

@@ -15,7 +15,7 @@ from qphead.diagnostics.trained import LayerDiagnosis
 if TYPE_CHECKING:
     from qphead.diagnostics.report.page import Block
 
-LEFT_OUT = "left out"
+_Columns = list[tuple[str, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Findings:
     Attributes:
         settings: The sample size, bins and seed.
         sweeps: For each preset that was resized, its sizes together.
-        circuits: The ansatz of each finding.
+        circuits: What is drawn of each finding: its ansatz, if it has one.
     """
 
     settings: dict[str, int]
@@ -95,9 +95,9 @@ class Findings:
         """Return the comparison over random parameters, and how swept gradients decay."""
         sampling = "{num_samples:,} pairs, {num_bins} bins, seed {seed}".format(**self.settings)
         columns = [(each.name, each.ansatz.summary()) for each in self.findings]
-        missing = dict.fromkeys(max((cells for _, cells in columns), key=len), LEFT_OUT)
-        columns = [(name, missing | cells) for name, cells in columns]
-        tables = [Table.across(f"{AnsatzDiagnosis.title}: {sampling}", columns)]
+        tables = [
+            Table.across(f"{AnsatzDiagnosis.title}: {sampling}", _filled(columns, "left out"))
+        ]
         if decays := [(name, s.summary()) for name, s in self.sweeps.items() if s.decays]:
             tables.append(Table.across(f"{Decay.title}; about 0.5 is a barren plateau", decays))
         return tables
@@ -107,7 +107,7 @@ class Findings:
         title, columns = Cost.title, [(each.name, each.cost.summary()) for each in self.findings]
         if timed := [each.cost.forward for each in self.findings if each.cost.forward]:
             title += f": exact simulation of {BATCH_SIZE} rows, CPU threads: {timed[0].threads}"
-        return [Table.across(title, columns)] if any(cells for _, cells in columns) else []
+        return [Table.across(title, _filled(columns, "–"))] if any(c for _, c in columns) else []
 
     def tables(self) -> list[Table]:
         """Return all tables. No table mixes random parameters with trained ones."""
@@ -124,3 +124,10 @@ class Findings:
                 name = f"Preset {finding.source}" if finding.kind == "preset" else finding.name
                 names.setdefault(note, []).append(name)
         return [printable(f"{', '.join(dict.fromkeys(v))}: {note}") for note, v in names.items()]
+
+
+def _filled(columns: _Columns, text: str) -> _Columns:
+    """Put ``text`` where a column lacks a row that another has."""
+    fullest_first = sorted((cells for _, cells in columns), key=len, reverse=True)
+    gaps = {label: text for cells in fullest_first for label in cells}
+    return [(name, gaps | cells) for name, cells in columns]

@@ -149,11 +149,11 @@ def _kind(given: object) -> str:
     )
 
 
-def default_names(given: Sequence[Diagnosable]) -> list[str]:
+def _default_names(given: Sequence[Diagnosable]) -> list[str]:
     """Name circuits as Qiskit does and modules by their class, with numbers where those repeat."""
     names = []
     for each in given:
-        name = each.name if _kind(each) == "circuit" else type(each).__name__
+        name = str(each.name) if _kind(each) == "circuit" else type(each).__name__
         names.append("circuit" if name.startswith("circuit-") else name)
     counts = Counter(names)
     return [n if counts[n] == 1 else f"{n} #{place}" for place, n in enumerate(names, start=1)]
@@ -164,7 +164,7 @@ def _by_name(circuits: Any) -> dict[str, Diagnosable]:
         given = {str(name): each for name, each in circuits.items() if _kind(each)}
     else:
         listed = circuits if isinstance(circuits, list | tuple) else [circuits]
-        given = dict(zip(default_names(listed), listed, strict=True))
+        given = dict(zip(_default_names(listed), listed, strict=True))
     if not given:
         raise ValueError("Give a circuit, a layer or a head to diagnose, but there is none.")
     return given

@@ -1,5 +1,6 @@
 """What can be diagnosed: a circuit, a layer, or a head or model around one layer."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,11 +24,10 @@ from qphead.layer import QuantumLayer
 
 # "x" is the name that Qiskit's feature maps give their parameters.
 _FEATURE_NAMES = {"x", "input", "inputs", "feature", "features", "data"}
-_WEIGHT_NAMES = {
-    *"θϴφϕβγαλω",
-    *("theta", "phi", "beta", "gamma", "alpha", "lambda", "omega", "angle"),
-    *("w", "weight", "param", "parameter", "bias"),
-}
+_WEIGHT_NAME = re.compile(
+    r"[θϴφϕβγαλωw]|(theta|phi|beta|gamma|alpha|lambda|omega|angle|weight|param|parameter)s?|bias"
+)
+_OTHERWISE = "To choose otherwise, give --inputs NAME or --inputs none (in Python, inputs=)."
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ class Subject:
         return sampled_ansatz(self.layer.definition) if self.layer else self.whole
 
     @property
+    def drawn(self) -> QuantumCircuit:
+        """The ansatz, or the whole of a layer's circuit that has no weights."""
+        if self.layer and not self.layer.weight.numel():
+            return self.layer.definition.source.circuit
+        return self.ansatz
+
+    @property
     def nonunitary(self) -> str | None:
         """Names the first reset, mid-circuit measurement or channel, if there is one."""
         return self.layer.definition.source.nonunitary if self.layer else None
@@ -70,36 +77,38 @@ class Subject:
 def from_circuit(name: str, circuit: QuantumCircuit, inputs: Sequence[Parameter] | None) -> Subject:
     """Return a circuit whose ``inputs`` take the features; ``None`` goes by the names."""
     notes: tuple[str, ...] = ()
-    if inputs is None and (names := _evident_inputs(circuit)):
-        inputs = input_parameters(circuit, ",".join(names))
-        notes = (
-            f"the parameters {', '.join(names)} were taken for features, not weights. To choose "
-            "otherwise, give --inputs NAME or --inputs none (in Python, inputs=).",
-        )
+    if inputs is None:
+        inputs, notes = _evident_inputs(circuit)
     if inputs or first_nonunitary(flattened(circuit)):
         layer = QuantumLayer.from_circuit(circuit, inputs, seed=0)
         return Subject(name, "circuit", name, layer, notes=notes)
     unitary = unitary_part(circuit)
     in_standard_gates(unitary)  # Refuses a gate that has no definition.
-    return Subject(name, "circuit", name, unitary)
+    return Subject(name, "circuit", name, unitary, notes=notes)
 
 
-def _evident_inputs(circuit: QuantumCircuit) -> list[str]:
-    """Return the names that mark parameters as features, or refuse to guess."""
+def _evident_inputs(circuit: QuantumCircuit) -> tuple[list[Parameter], tuple[str, ...]]:
+    """Return the parameters whose names mark them as features, and a note; or refuse to guess."""
     groups = parameter_groups(circuit)
-    named = [name for name in groups if name.lower() in _FEATURE_NAMES]
+    named = ", ".join(name for name in groups if name.lower() in _FEATURE_NAMES)
+    features = input_parameters(circuit, named) if named else []
     # A feature map by itself is sampled over its features, unless those are amplitudes.
-    if named and (len(named) < len(groups) or leading_feature_vector(circuit)):
-        return named
-    vectors = [name for name, group in groups.items() if group[0].name != name and group[1:]]
-    unknown = [name for name in vectors if name.lower().removesuffix("s") not in _WEIGHT_NAMES]
-    if len(vectors) > 1 and unknown:
+    if features and (len(features) < circuit.num_parameters or leading_feature_vector(circuit)):
+        return features, (f"{named} is taken for the features, and not for weights. {_OTHERWISE}",)
+    vectors = [name for name, group in groups.items() if group[1:] or "[" in group[0].name]
+    # Vectors such as layer1 and layer2 are of one kind.
+    kinds = {re.sub(r"[\W\d_]+$", "", name.lower()): name for name in vectors}
+    unknown = [name for kind, name in kinds.items() if not _WEIGHT_NAME.fullmatch(kind)]
+    listed = ", ".join(vectors[:20])
+    if len(kinds) > 1 and unknown:
         raise ValueError(
-            f"The circuit has the parameter vectors {', '.join(vectors[:20])}, and one that takes "
-            "features must not count as weights. Name it, as in --inputs "
-            f"{unknown[0]}, or give --inputs none if all are weights (in Python, inputs=)."
+            f"The circuit has the parameter vectors {listed}, and one that takes features must "
+            f"not count as weights. Name it, as in --inputs {unknown[0]}, or give --inputs none "
+            "if all are weights (in Python, inputs=)."
         )
-    return []
+    if features or len(kinds) > 1:
+        return [], (f"every parameter ({named or listed}) counts as a weight. {_OTHERWISE}",)
+    return [], ()
 
 
 def from_module(name: str, module: nn.Module, kind: str) -> Subject:
@@ -125,8 +134,8 @@ def only_layer(module: nn.Module) -> QuantumLayer:
 def _ignored(layer: QuantumLayer) -> Iterator[str]:
     if layer.backend != ExactBackend():
         yield (
-            "every figure is from exact simulation. The noise and the shots of the layer's own "
-            "backend are left out."
+            "every figure is from exact simulation, without any noise model or shots that the "
+            "layer's own backend has."
         )
 
 

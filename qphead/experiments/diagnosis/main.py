@@ -96,7 +96,7 @@ def diagnose(
         )
     runs = {path: from_run(path, parts) for path in places if path.is_dir()}
     files = {path: circuits_in(path, free_angles, drop_idle) for path in places if path not in runs}
-    read = iter(subjects_of([each for held in files.values() for each in held], inputs))
+    read = iter(subjects_of([each for held in files.values() for each in held], inputs or None))
     found = {path: [subject] for path, (subject, _) in runs.items()} | {
         path: [replace(next(read), kind="file", source=str(path)) for _ in held]
         for path, held in files.items()

@@ -13,7 +13,7 @@ from qiskit.circuit.library import real_amplitudes
 from torch import nn
 from typer.testing import CliRunner
 
-from qphead import QPHead
+from qphead import QPHead, diagnostics
 from qphead.circuits import ANSATZE, AngleEncoding
 from qphead.circuits.input_names import input_parameters
 from qphead.cli import app
@@ -294,6 +294,10 @@ def test_a_files_inputs_are_not_diagnosed_as_weights(own_run, tmp_path):
     report = diagnose(path, own_run, inputs="x", parts={"model": Pairs}, num_samples=50)
     of_file, of_run = (each.ansatz for each in report.findings)
     assert of_file.summary() == of_run.summary()
+    head = load(own_run, model=Pairs).head
+    in_memory = diagnostics.diagnose([circuit(), head.layer, head], num_samples=50, timed=False)
+    for found in (*in_memory.findings, *diagnose(path, num_samples=50).findings):
+        assert found.ansatz.summary() == of_run.summary()
     assert diagnose(path, inputs="none", num_samples=50).findings[0].ansatz.num_parameters == 2 + 4
     with pytest.raises(ValueError, match="--inputs is for a circuit file"):
         diagnose(presets=["Q3"], inputs="x")

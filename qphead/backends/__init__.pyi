@@ -2,6 +2,7 @@ from .aer import AerBackend
 from .base import Backend, Runner
 from .circuit_export import export, trained_circuits
 from .device.backend import DeviceBackend
+from .device.forecasts import Forecast
 from .device.jobs.budget import BudgetError
 from .device.jobs.errors import JobError
 from .device.plans import Plan, plan
@@ -18,6 +19,7 @@ __all__ = [
     "BudgetError",
     "DeviceBackend",
     "ExactBackend",
+    "Forecast",
     "JobError",
     "JobResult",
     "JobStatus",

@@ -26,12 +26,16 @@ class LayerLike(Protocol):
 
 
 class HeadLike(Protocol):
-    """A ``QPHead``: a layer, and the map from the head's input to the layer's."""
+    """A ``QPHead``: a layer, and the maps from the head's input to it and from it to logits."""
+
+    num_classes: int
 
     @property
     def layer(self) -> LayerLike: ...
 
     def encode(self, x: Tensor) -> Tensor: ...
+
+    def decode(self, expectations: Tensor) -> Tensor: ...
 
 
 def check_layer(layer: object) -> None:

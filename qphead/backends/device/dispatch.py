@@ -143,8 +143,10 @@ class Dispatcher:
         else:
             check_covered(self.executor.backend, [each.data for each in experiments])
         self.executor.check_runnable(each.data for each in experiments)
-        settings = [each.setting for each in self.placements]
-        experiments = list(map(with_references, experiments, settings))
+        experiments = [
+            with_references(each, placement.setting, gate_level_head(self.head).num_angles)
+            for each, placement in zip(experiments, self.placements, strict=True)
+        ]
         manifest = Manifest(address=self.executor.address, request=request, seed=seed, jobs=jobs)
         manifest.preparation_fidelity = fidelity
         with folder.locked():

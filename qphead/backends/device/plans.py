@@ -1,7 +1,8 @@
 """What running a layer on a device would take, worked out without sending anything."""
 
 import io
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,10 +15,11 @@ from qphead.backends.device.compile.chip import chip_graph
 from qphead.backends.device.compile.chip_map import picture, text_map
 from qphead.backends.device.compile.signal import mean_signal
 from qphead.backends.device.compile.tiles import Tile
-from qphead.backends.device.submission import dispatcher_of
-from qphead.backends.gate_level import gate_level_head
+from qphead.backends.device.forecasts import OPEN_PLAN_SECONDS, Forecast, Forecaster, Goal, Predict
 from qphead.backends.gate_level.ladder import LEAST_FIDELITY
-from qphead.backends.protocols import HeadLike, LayerLike, layer_rows
+from qphead.backends.protocols import HeadLike, LayerLike
+
+_USUAL_SHOTS = (64, 256, 1024, 4096, 16_384)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Plan:
         circuits: The full-width circuits to run, calibration included.
         executions: Circuits times shots.
         qpu_seconds: IBM's estimate: 2 s a job, plus each execution's length and repetition delay.
+        open_plan_share: That as a share of the 10 minutes that IBM's free plan gives in 28 days.
         chip: The device's qubits and couplers, with their errors.
         coordinates: Each qubit's column and row, if the device gives them.
     """
@@ -60,13 +63,35 @@ class Plan:
     executions: int
     jobs: int
     qpu_seconds: float
+    open_plan_share: float
     tiles: list[Tile]
     chip: nx.Graph = field(repr=False, compare=False)
     coordinates: list[list[int]] | None = field(repr=False, compare=False)
+    _forecaster: Forecaster = field(repr=False, compare=False)
+
+    @property
+    def forecast_obstacle(self) -> str | None:
+        """Why this work has no forecast, if it has none."""
+        return self._forecaster.obstacle
+
+    @cached_property
+    def forecast(self) -> Forecast | None:
+        """The error and agreement to expect at ``shots``. They are simulated when first read."""
+        return None if self.forecast_obstacle else self._forecaster.at(self.shots)
+
+    @cached_property
+    def forecasts(self) -> list[Forecast]:
+        """The same for ``shots`` and for 64, 256, 1,024, 4,096 and 16,384, in rising order."""
+        counts = [] if self.forecast_obstacle else sorted({*_USUAL_SHOTS, self.shots})
+        return list(map(self._forecaster.at, counts))
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the figures, as JSON can hold them."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        """Return the figures and forecasts, as JSON can hold them."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr} | {
+            "forecast": self.forecast and asdict(self.forecast),
+            "forecasts": list(map(asdict, self.forecasts)),
+            "forecast_obstacle": self.forecast_obstacle,
+        }
 
     def text_map(self) -> str:
         """Return the chip as text, with each tile's number on its qubits."""
@@ -82,19 +107,40 @@ class Plan:
         write_atomically(path, content.getvalue())
 
 
-def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
+def plan(
+    layer: LayerLike | HeadLike,
+    x: Tensor | None = None,
+    *,
+    agreement: float | None = None,
+    error: float | None = None,
+    predict: Predict | None = None,
+) -> Plan:
     """Return the gates, tiles, executions, jobs and QPU seconds that ``layer(x)`` would take.
 
-    For a real device this reads its calibration, which needs an account and costs nothing.
-    ``layer`` may be a ``QPHead``.
+    For a real device this reads its calibration, which needs an account and costs nothing. With
+    ``agreement`` or ``error``, the plan is for the fewest shots that are forecast to reach them,
+    instead of the layer's own. Run it with ``layer.with_backend(layer.backend, plan.shots)``.
+
+    Args:
+        layer: A ``QuantumLayer`` or a ``QPHead``, on a device.
+        x: Its input.
+        agreement: The least share of predictions that are to equal the exact backend's.
+        error: The largest root mean square error of the circuits' outputs.
+        predict: Maps what ``layer(x)`` returns to labels. For a head it defaults to the argmax.
+
+    Raises:
+        ValueError: If no number of shots is forecast to reach the goal.
+        BudgetError: If reaching it takes more than is left of ``max_qpu_seconds``.
     """
+    goal = Goal(agreement, error)
     if not hasattr(layer, "definition") and hasattr(layer, "encode"):
-        return plan(layer.layer, None if x is None else layer.encode(x))
-    layer = cast(LayerLike, layer)
-    features, weights, _ = layer_rows(layer, x)
-    dispatcher = dispatcher_of(layer)
-    angles = gate_level_head(layer.definition).angles(features, weights)
-    experiments, jobs = dispatcher.workload(angles)
+        head = cast(HeadLike, layer)
+        layer, x, predict = head.layer, x if x is None else head.encode(x), _of_head(head, predict)
+    forecaster = Forecaster(cast(LayerLike, layer), x, predict)
+    dispatcher = forecaster.dispatcher
+    shots = forecaster.fewest_shots(goal) if agreement or error else dispatcher.sampling.shots
+    experiments, jobs = dispatcher.at_shots(forecaster.experiments, shots)
+    seconds = sum(job.estimated_seconds for job in jobs)
     executor, first = dispatcher.executor, experiments[0].data
     coupling = [each.name for each in first.circuits[0] if len(each.qubits) == 2]
     circuits = sum(pub.rounds for each in experiments for pub in each.pubs)
@@ -109,16 +155,26 @@ def plan(layer: LayerLike | HeadLike, x: Tensor | None = None) -> Plan:
         least_signal=min(float(each.signal.min()) for each in experiments),
         preparation_fidelity=LEAST_FIDELITY if dispatcher.fits_states else 1.0,
         refusal=dispatcher.refusal,
-        heads=len(angles),
+        heads=forecaster.rows,
         settings=len(experiments),
         heads_per_circuit=len(dispatcher.placements[0].tiles),
-        shots=dispatcher.sampling.shots,
+        shots=shots,
         circuits=circuits,
         calibration_circuits=circuits - sum(each.data.rounds for each in experiments),
         executions=sum(job.executions for job in jobs),
         jobs=len(jobs),
-        qpu_seconds=sum(job.estimated_seconds for job in jobs),
+        qpu_seconds=seconds,
+        open_plan_share=seconds / OPEN_PLAN_SECONDS,
         tiles=first.tiles,
         chip=chip,
         coordinates=coordinates if len(coordinates or ()) == executor.backend.num_qubits else None,
+        _forecaster=forecaster,
     )
+
+
+def _of_head(head: HeadLike, predict: Predict | None) -> Predict | None:
+    """Return the map from the outputs of a head's layer to labels, if its logits give any."""
+    if predict is not None:
+        return lambda outputs: predict(head.decode(outputs))
+    # One logit may be a regression as well as a yes or no.
+    return (lambda outputs: head.decode(outputs).argmax(-1)) if head.num_classes > 1 else None

@@ -67,7 +67,7 @@ class Setting:
         return list(light_cones(self.circuit, term_qubits(self.masks, self.measured), most))
 
     def outputs_of(self, found: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-        """Map bit strings of ``measured``, as ``bitmasks``, to the probability that each adds to."""
+        """Map ``bitmasks`` of the bits of ``measured`` to the probability that each adds to."""
         odd = parities(found, bitmasks(self.parities)) * self.signs < 0
         return outcomes.outputs[odd @ (1 << np.arange(len(self.parities)))]
 

@@ -12,6 +12,7 @@ from qphead.cli.options import DataArgument, RunParts, with_option_groups
 from qphead.cli.output import JsonFlag, err, out, print_json, print_table
 
 if TYPE_CHECKING:
+    from qphead.backends import Plan
     from qphead.backends.device.jobs.budget import Confirm
     from qphead.experiments.hardware import Trial
 
@@ -35,7 +36,17 @@ class _TrialOptions:
     data: DataArgument
     backend: Annotated[str, typer.Option(help="A simulated device (fake_fez) or IBM's (ibm_fez).")]
     pairs: Annotated[int, typer.Option(help="Annotated pairs to draw; all, if fewer.")] = 1000
-    shots: Annotated[int, typer.Option(help="Samples of each circuit.")] = 1024
+    shots: Annotated[
+        int | None, typer.Option(help="Samples of each circuit; 1,024 by default.")
+    ] = None
+    agreement: Annotated[
+        float | None,
+        typer.Option(
+            help="Take the fewest shots that are forecast to give this share of the pairs, such "
+            "as 0.97, their exact prediction."
+        ),
+    ] = None
+    max_qpu_seconds: Budget = None
     split: Annotated[
         Literal["train", "val", "test"], typer.Option(help="Where to draw the pairs.")
     ] = "test"
@@ -54,11 +65,11 @@ class _TrialOptions:
         bool, typer.Option(help="Have the Runtime fill idle time with pulses.")
     ] = False
 
-    def trial(self, parts: RunParts, **more: Any) -> "Trial":
+    def trial(self, parts: RunParts) -> "Trial":
         from qphead.experiments import load
         from qphead.experiments.hardware import Trial
 
-        options = vars(self) | more
+        options = dict(vars(self))
         return Trial(load(options.pop("run"), **vars(parts)), **options)
 
 
@@ -73,7 +84,7 @@ def plan(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the gates, tiles, executions, jobs and QPU seconds of a run. Nothing is sent."""
+    """Show a run's gates, tiles, QPU time, and expected error and agreement. Nothing is sent."""
     picture = picture and picture_file("--out", picture)
     trial = options.trial(parts)
     found, (branches, drawn, _) = trial.plan(), trial.features.shape
@@ -83,11 +94,17 @@ def plan(
     if as_json:
         print_json(figures)
         return
-    del figures["tiles"], figures["refusal"]
+    for name in ("tiles", "refusal", "forecast", "forecasts", "forecast_obstacle"):
+        del figures[name]
+    figures["open_plan_share"] = f"{found.open_plan_share:.1%}"
     print_table(["", ""], [[name.replace("_", " "), _number(v)] for name, v in figures.items()])
     out.print(found.text_map(), soft_wrap=True)
     if found.refusal:
         out.print(f"This run would be refused. {found.refusal}")
+    elif found.forecast_obstacle:
+        out.print(found.forecast_obstacle)
+    else:
+        _print_forecasts(found)
 
 
 @group.command()
@@ -98,14 +115,13 @@ def run(
     *,
     folder: Annotated[Path, typer.Option("--out", help="The job folder.")],
     yes: Yes = False,
-    max_qpu_seconds: Budget = None,
     resubmit: Resubmit = False,
     wait: Annotated[bool, typer.Option(help="Wait for the result, or leave it to collect.")] = True,
     timeout: Timeout = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Classify annotated pairs on a device. Run again, it sends only what never arrived."""
-    trial = options.trial(parts, max_qpu_seconds=max_qpu_seconds)
+    trial = options.trial(parts)
     trial.submit(folder, resubmit=resubmit, confirm=_confirmation(yes, folder, trial))
     again = shlex.join(["qphead", "hardware", "collect", str(folder)])
     err.print(f"Submitted. It is safe to stop here, and finish with:\n  {again}", soft_wrap=True)
@@ -184,9 +200,13 @@ def _confirmation(yes: bool, folder: Path, trial: "Trial | None" = None) -> "Con
     def confirm(seconds: float) -> bool:
         cost = f"This takes about {seconds:.0f} QPU seconds (at most {OVERRUN * seconds:.0f})."
         files = JobFolder(folder)
-        signal = trial.plan().signal if trial and not files.exists() else files.signal()
+        planned = trial.plan() if trial and not files.exists() else None
+        signal = planned.signal if planned else files.signal()
         if signal is not None:
             cost += f" The expected signal, the share of an output that survives, is {signal:.2f}."
+        if planned and (forecast := planned.forecast):
+            cost += f" At {forecast.shots:,} shots, {forecast.agreement:.1%} of the predictions are"
+            cost += " expected to agree with the exact ones."
         if yes:
             err.print(cost)
             return True
@@ -200,8 +220,25 @@ def _confirmation(yes: bool, folder: Path, trial: "Trial | None" = None) -> "Con
 
 def _number(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:,.2f}"
+        # A fidelity must not be rounded up to 1.
+        return f"{value:.7g}" if 0.99 < value < 1 else f"{value:,.2f}"
     return f"{value:,}" if isinstance(value, int) else str(value or "unknown")
+
+
+def _print_forecasts(planned: "Plan") -> None:
+    rows = [
+        [
+            f"{each.shots:,}" + " (this plan)" * (each.shots == planned.shots),
+            f"{each.error:.4f}",
+            f"{each.agreement:.1%}",
+            f"{each.executions:,}",
+            f"{each.qpu_seconds:,.0f}",
+            f"{each.open_plan_share:.1%}",
+        ]
+        for each in planned.forecasts
+    ]
+    columns = ["shots", "RMSE", "agreement", "executions", "QPU seconds", "of the Open Plan"]
+    print_table(columns, rows, "Forecast")
 
 
 def _print_report(figures: dict[str, Any]) -> None:
@@ -209,6 +246,7 @@ def _print_report(figures: dict[str, Any]) -> None:
     out.print(f"{figures['backend']} ({kind}, {figures['num_qubits']} qubits)")
     costs = ("shots", "executions", "estimated_qpu_seconds", "qpu_seconds", "latency_seconds")
     known = [name for name in ("pairs", "quantum_parameters", *costs) if figures.get(name)]
+    known += ["preparation_fidelity"] * (figures["preparation_fidelity"] < 1)
     print_table(["", ""], [[name.replace("_", " "), _number(figures[name])] for name in known])
     if "accuracy" not in figures:
         return
@@ -229,6 +267,8 @@ def _print_report(figures: dict[str, Any]) -> None:
         ["effective classes", *(f"{each['effective_classes']:.1f}" for each in spreads)],
         ["largest class", *(f"{each['largest_share']:.1%}" for each in spreads)],
     ]
+    if forecast := figures.get("forecast"):
+        rows.insert(3, ["forecast agreement", f"{forecast['agreement']:.1%}"])
     print_table(["", "device", "exact", "uncorrected"], rows)
     counts = [list(each.values()) for each in figures["predictions"]]
     print_table(["predicate", "index", "device", "exact"], counts)

@@ -14,6 +14,7 @@ from qphead.backends.device.jobs.folder import JobFolder, packed
 from sgg_backbone.io.files import read_json
 
 _STEM = "job-pairs"
+GOAL_FILE = "job-goal.json"
 _LABELS = ("split", "predicates", "quantum_parameters")
 
 
@@ -52,12 +53,21 @@ class AnswerKey:
 
     def guesses(self, outputs: np.ndarray) -> np.ndarray:
         """Return each pair's real predicate with the largest logit, given the circuits' outputs."""
-        logits = self.logits + np.einsum("cbo,bpo->pc", self.slopes, outputs - self.outputs)
+        logits = self.logits + np.tensordot(outputs - self.outputs, self.slopes, ([0, 2], [1, 2]))
         return logits[:, 1:].argmax(axis=1) + 1
 
     def hits(self, guesses: np.ndarray) -> int:
         pairs, predicates = self.truth.T
         return len(np.unique(pairs[guesses[pairs] == predicates]))
+
+
+def read_goal(folder: JobFolder) -> dict[str, Any] | None:
+    """Return ``agreement_goal`` and its ``forecast``, if they chose a folder's shots."""
+    if not (folder.exists() and (folder.path / GOAL_FILE).exists()):
+        return None
+    with folder.reading(GOAL_FILE):
+        found = read_json(folder.path / GOAL_FILE)
+        return {name: found[name] for name in ("agreement_goal", "forecast")}
 
 
 def report(folder: str | Path, result: JobResult) -> dict[str, Any]:
@@ -72,6 +82,8 @@ def report(folder: str | Path, result: JobResult) -> dict[str, Any]:
     if (files.path / f"{_STEM}.json").exists():
         with files.reading(f"{_STEM}.json"):
             fields |= _scores(AnswerKey.read(files), **arrays)
+        if goal := read_goal(files):
+            fields |= goal
     else:
         fields |= {name: array.tolist() for name, array in arrays.items()}
     saved, content = files.path / "job-report.json", json.dumps(fields, indent=2).encode()

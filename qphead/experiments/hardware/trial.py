@@ -1,5 +1,8 @@
 """Running a trained quantum head on a device, for annotated pairs of a data set."""
 
+import json
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +11,11 @@ from torch import Tensor
 
 from qphead import backends
 from qphead.arguments import whole_number
+from qphead.backends.device.forecasts import Goal
 from qphead.backends.device.jobs.budget import Confirm
+from qphead.backends.device.jobs.folder import JobFolder
 from qphead.experiments.evaluation import split_for
-from qphead.experiments.hardware.accuracy import AnswerKey
+from qphead.experiments.hardware.accuracy import GOAL_FILE, AnswerKey, read_goal
 from qphead.experiments.inputs.pairs import circuit_features, draw_pairs, quantum_head
 from qphead.experiments.runs.model import TrainedModel, load
 from sgg_backbone.data import Dataset
@@ -26,6 +31,8 @@ class Trial:
         pairs: How many to draw, at random; all, if the split has no more.
         split: Where to draw them.
         seed: Fixes the pairs, and a simulated device's samples.
+        agreement: Takes the fewest shots that are forecast to give this share of the pairs the
+            exact backend's prediction.
         options: Of ``DeviceBackend``, such as ``shots`` and ``max_qpu_seconds``.
 
     Attributes:
@@ -42,8 +49,12 @@ class Trial:
         pairs: int = 1000,
         split: str = "test",
         seed: int = 0,
+        agreement: float | None = None,
         **options: Any,
     ) -> None:
+        self._agreement = Goal(agreement, None).agreement
+        if agreement and options.get("shots") is not None:
+            raise ValueError("Give either shots or agreement, which chooses the shots.")
         self._model = run if isinstance(run, TrainedModel) else load(run)
         self._head, self._split = quantum_head(self._model.head), split
         if not isinstance(backends.resolve_backend(backend), backends.DeviceBackend):
@@ -58,18 +69,41 @@ class Trial:
         self.features = circuit_features(self._head, inputs)
 
     def plan(self) -> backends.Plan:
-        """Return the trial's gates, jobs and QPU time, and send nothing."""
-        return backends.plan(self.layer, self.features)
+        """Return the trial's gates, jobs, QPU time and forecasts, and send nothing."""
+        return self._plan
 
     def submit(
         self, out: str | Path, *, resubmit: bool = False, confirm: Confirm | None = None
     ) -> Path:
         """Call ``backends.submit``, and store in the job folder all that ``report`` needs."""
-        notes = self._answer_key().files()
+        notes, folder = self._answer_key.files(), JobFolder(out)
+        if self._agreement:
+            # A device's calibration changes, but a repeated submission must keep its shots.
+            if (read_goal(folder) or {}).get("agreement_goal") == self._agreement:
+                shots = folder.manifest().request.sampling.shots
+            else:
+                shots, forecast = self._plan.shots, self._plan.forecast
+                goal = {
+                    "agreement_goal": self._agreement,
+                    "forecast": forecast and asdict(forecast),
+                }
+                notes[GOAL_FILE] = json.dumps(goal).encode()
+            if shots != self.layer.backend.shots:
+                self.layer = self.layer.with_backend(self.layer.backend, shots)
         return backends.submit(
             self.layer, self.features, out=out, resubmit=resubmit, confirm=confirm, notes=notes
         )
 
+    @cached_property
+    def _plan(self) -> backends.Plan:
+        return backends.plan(
+            self.layer,
+            self.features,
+            agreement=self._agreement,
+            predict=lambda outputs: self._answer_key.guesses(outputs.numpy(force=True)),
+        )
+
+    @cached_property
     @torch.no_grad()
     def _answer_key(self) -> AnswerKey:
         head = self._head

@@ -140,7 +140,7 @@ def rescaling_obstacle(placement: Placement) -> str | None:
     """Return why rescaling would be unreliable and what to do instead, or else ``None``."""
     if (signal := placement.signal.min()) < LEAST_SIGNAL:
         return weak_signal("is expected to leave", signal)
-    if (width := _widest_cone(placement.setting)) > MAX_RESCALED_QUBITS:
+    if (width := widest_cone(placement.setting)) > MAX_RESCALED_QUBITS:
         return (
             f"Rescaling corrects the signal, here {signal:.2f}, by simulating reference circuits. "
             f"That takes at most {MAX_RESCALED_QUBITS} qubits, but an observable depends on "
@@ -160,5 +160,6 @@ def weak_signal(verb: str, signal: float) -> str:
     )
 
 
-def _widest_cone(setting: Setting) -> int:
+def widest_cone(setting: Setting) -> int:
+    """Return the most qubits that simulating a setting's terms takes at a time."""
     return max(cone.circuit.num_qubits for cone in setting.light_cones)

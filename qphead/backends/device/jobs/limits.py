@@ -28,6 +28,10 @@ _GATE_INSTRUCTIONS, _START_INSTRUCTIONS = 5, 50
 _GROWTH = 4
 
 
+class JobSizeError(ValueError):
+    """One circuit is more than a job may hold."""
+
+
 def split(pubs: Sequence[Pub], sampling: Sampling, target: Target, delay: float) -> list[Job]:
     """Fill jobs with the pubs' rounds, in order; ``delay`` is the wait between two executions."""
     copies, shots = 1, sampling.shots
@@ -48,7 +52,7 @@ def split(pubs: Sequence[Pub], sampling: Sampling, target: Target, delay: float)
             seconds / (MAX_JOB_SECONDS / OVERRUN - JOB_OVERHEAD_SECONDS),
         )
         if share > 1:
-            raise ValueError(
+            raise JobSizeError(
                 f"One circuit at {sampling.shots:,} shots is {share:.1f} times what a job may hold "
                 f"(at most {MAX_EXECUTIONS:,} executions). Use fewer shots or a shorter circuit."
             )

@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
     signal: float | None
 
 
-class _Fit(NamedTuple):
+class Fit(NamedTuple):
     """The scales of one tile's terms. Each array has shape ``(terms,)``.
 
     Attributes:
@@ -102,7 +102,7 @@ class _Calibration:
         if experiment.readout.rounds:
             pooled = Frequencies(readout._replace(rows=readout.rows % 2), 2)
             self.readings, self._moves = _readings(pooled, num_bits(masks))
-        self.fit = _Fit(np.ones(len(masks)), *np.zeros((3, len(masks))))
+        self.fit = Fit(np.ones(len(masks)), *np.zeros((3, len(masks))))
         self._moved_scales = [self.fit.scales] * len(self._moves)
         if experiment.reference.rounds:
             exact = experiment.exact[:, tile]
@@ -112,9 +112,9 @@ class _Calibration:
             table = parities(pooled.outcomes, masks, self.readings)
             found, variances = pooled.estimate(table)
             predicted = np.minimum(experiment.signal[tile] / _contrasts(masks, self.readings), 1)
-            self.fit = _fit(exact, found, variances, predicted, masks > 0)
+            self.fit = fit_scales(exact, found, variances, predicted, masks > 0)
             self._moved_scales = [
-                _fit(exact, each, variances, predicted, masks > 0).scales
+                fit_scales(exact, each, variances, predicted, masks > 0).scales
                 for each in self._moved_terms(pooled, table, found)
             ]
 
@@ -131,7 +131,7 @@ class _Calibration:
         variances += (terms * fit.shared_errors / fit.scales @ weights) ** 2
         variances += terms**2 * fit.own_variances / fit.scales**2 @ weights**2
         # An output's terms may all be off the same way, as are those of a probability near 1.
-        moves = terms * np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * _loss(fit.scales)
+        moves = terms * np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * loss(fit.scales)
         variances += np.maximum(moves**2 @ weights**2, (moves @ weights) ** 2)
         raw = data.estimate(parities(data.outcomes, self._masks) @ weights)
         return np.stack([values, variances, *raw])
@@ -178,13 +178,13 @@ def _contrasts(masks: np.ndarray, readings: np.ndarray | None) -> np.ndarray:
     return np.exp(bit_table(masks, len(readings)) @ np.log(2 / (readings[:, 0] - readings[:, 1])))
 
 
-def _fit(
+def fit_scales(
     exact: np.ndarray,
     found: np.ndarray,
     variances: np.ndarray,
     predicted: np.ndarray,
     varying: np.ndarray,
-) -> _Fit:
+) -> Fit:
     """Fit found ≈ scale · exact for each term, from ``(circuits, terms)``, as a Gaussian posterior.
 
     A term whose references say little falls back on its tile's factor, and a tile on the predicted
@@ -201,7 +201,7 @@ def _fit(
     precision, evidence = squares * predicted**2 / noise, products * predicted / noise
 
     factor = (evidence.sum() + _TILE_SPREAD**-2) / (precision.sum() + _TILE_SPREAD**-2)
-    prior = (_TERM_SHARE * factor * _loss(factor * predicted)) ** 2 + _TERM_SPREAD**2
+    prior = (_TERM_SHARE * factor * loss(factor * predicted)) ** 2 + _TERM_SPREAD**2
     pull = 1 / (1 + precision * prior)
     tile_variance = 1 / (precision @ pull + _TILE_SPREAD**-2)
     factor = (evidence @ pull + _TILE_SPREAD**-2) * tile_variance
@@ -209,9 +209,9 @@ def _fit(
     shared, own = predicted * pull * np.sqrt(tile_variance), predicted**2 * pull * prior
     # A scale that cannot be told from zero is raised to its error, which then equals the value.
     scales = np.maximum(scales, np.sqrt(shared**2 + own))
-    return _Fit(np.where(varying, scales, 1), shared * varying, own * varying, misfit)
+    return Fit(np.where(varying, scales, 1), shared * varying, own * varying, misfit)
 
 
-def _loss(scales: np.ndarray) -> np.ndarray:
+def loss(scales: np.ndarray) -> np.ndarray:
     """Return −ln(scale), which adds up over the gates."""
     return -np.log(np.clip(scales, 1e-3, 1))

@@ -5,6 +5,7 @@ of the device's gates. For a simulator with only a noise model, it is translated
 that each of the user's gates keeps its errors. Errors on other gates than a device's are refused.
 """
 
+import warnings
 from collections.abc import Iterable
 
 import networkx as nx
@@ -57,16 +58,24 @@ def check_noise_model(device: object) -> None:
         )
 
 
-def check_noise_is_calibrated(device: object) -> None:
-    """Refuse a simulator whose noise is not the one that its calibration describes."""
-    check_noise_model(device)
-    if isinstance(device, AerSimulator):
+def has_own_noise(device: object) -> bool:
+    """Return whether this is a simulator whose noise is not what its calibration describes."""
+    if not isinstance(device, AerSimulator):
+        return False
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*has no QubitProperties", UserWarning)
         given, calibrated = _noise_model(device), NoiseModel.from_backend(device)
-        if not (calibrated.is_ideal() if given is None else given == calibrated):
-            raise ValueError(
-                "NoiseAwareBackend reads a device's calibration, and would ignore this simulator's "
-                "own noise model. Give it a device, such as 'fake_fez' or a GenericBackendV2."
-            )
+    return not (calibrated.is_ideal() if given is None else given == calibrated)
+
+
+def check_noise_is_calibrated(device: object) -> None:
+    """Refuse a simulator that `has_own_noise`."""
+    check_noise_model(device)
+    if has_own_noise(device):
+        raise ValueError(
+            "NoiseAwareBackend reads a device's calibration, and would ignore this simulator's "
+            "own noise model. Give it a device, such as 'fake_fez' or a GenericBackendV2."
+        )
 
 
 def place_as_written(head: HeadCircuit, device: BackendV2) -> list[Placement] | None:

@@ -20,10 +20,10 @@ from qphead.circuits import MeasurementGroup, Observables
 
 _REFERENCES = 32
 # Each is the best of this many mirror images, or of fewer where they are slow to simulate.
-MOST_CANDIDATES, _AMPLITUDE_UPDATES = 32, 2**30
+_MOST_CANDIDATES, _AMPLITUDE_UPDATES = 32, 2**30
 
 
-def with_references(experiment: Experiment, setting: Setting) -> Experiment:
+def with_references(experiment: Experiment, setting: Setting, num_angles: int) -> Experiment:
     """Fill in the angles and exact terms of an experiment's reference circuits."""
     distinct, tiles, _ = experiment.exact.shape
     if not distinct:
@@ -32,10 +32,9 @@ def with_references(experiment: Experiment, setting: Setting) -> Experiment:
     count = min(distinct * tiles, _REFERENCES)
     sources = data[np.resize(rng.permutation(len(data)), count)]
     cost = sum(len(cone.circuit) + 1 << cone.circuit.num_qubits for cone in setting.light_cones)
-    tries = min(max(_AMPLITUDE_UPDATES // (count * cost), 1), MOST_CANDIDATES)
-    mirrored = np.round(sources / (np.pi / 2)) * np.pi - sources
-    candidates = np.where(rng.random((tries, *sources.shape)) < 0.5, mirrored, sources)
-    exact = _simulator(setting)(np.concatenate(candidates)).reshape(tries, count, -1)
+    tries = min(max(_AMPLITUDE_UPDATES // (count * cost), 1), _MOST_CANDIDATES)
+    candidates = mirror_images(np.tile(sources, (tries, 1, 1)), num_angles, rng)
+    exact = noiseless_terms(setting)(np.concatenate(candidates)).reshape(tries, count, -1)
     # Most states give terms near zero, from which no scale could be learned.
     best = np.linalg.norm(exact, axis=2).argmax(axis=0), np.arange(count)
     # Tiles get different references, so that the errors of their fits average out.
@@ -45,8 +44,17 @@ def with_references(experiment: Experiment, setting: Setting) -> Experiment:
     return experiment._replace(reference=reference, exact=exact[best][chosen])
 
 
+def mirror_images(angles: np.ndarray, num_angles: int, rng: np.random.Generator) -> np.ndarray:
+    """Mirror a random half of the angles, among the first ``num_angles`` of each row.
+
+    The others are a ladder's. Mirrored, it gives less entangled states, which are damped less.
+    """
+    chosen = (rng.random(angles.shape) < 0.5) & (np.arange(angles.shape[-1]) < num_angles)
+    return np.where(chosen, np.round(angles / (np.pi / 2)) * np.pi - angles, angles)
+
+
 @lru_cache(maxsize=64)
-def _simulator(setting: Setting) -> Callable[[np.ndarray], np.ndarray]:
+def noiseless_terms(setting: Setting) -> Callable[[np.ndarray], np.ndarray]:
     """Return the map from ``(rows, angles)`` to noiseless terms, each from its light cone."""
     parts = []
     for cone in setting.light_cones:

@@ -1,7 +1,6 @@
 """Counts of one tile's noisy circuit, from Aer's density matrix or from its trajectories."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,8 +39,8 @@ class TileSampler:
         if self._live > MAX_LIVE_QUBITS:
             raise ValueError(
                 f"A simulated device holds {MAX_LIVE_QUBITS} qubits at a time, but this circuit of "
-                f"{self._width} needs {self._live}. Nothing was run. Use fewer qubits or entangling "
-                "layers. A real device has no such limit."
+                f"{self._width} needs {self._live}. Nothing was run. Use fewer qubits or "
+                "entangling layers. A real device has no such limit."
             )
 
     def counts(
@@ -57,7 +56,7 @@ class TileSampler:
         distinct, rows = np.unique(angles, axis=0, return_inverse=True)
         worth = _ENTRIES_A_SHOT * max(shots * len(angles) // len(distinct), _LEAST_SHOTS)
         if self._width <= _MAX_WHOLE_QUBITS and 4**self._width <= worth:
-            found = np.array(list(self._probabilities(noise, tile, distinct)))
+            found = self.probabilities(noise, tile, distinct)
             for bit, matrix in enumerate(confusion):
                 found = matrix.T @ found.reshape(len(distinct), -1, 2, 2**bit)
             found = np.maximum(found.reshape(len(distinct), -1), 0)
@@ -70,9 +69,9 @@ class TileSampler:
             parts.append(Counts.from_bits(read[None]).renumbered(row))
         return Counts.join(parts)
 
-    def _probabilities(
-        self, noise: DeviceNoise, tile: Tile, angles: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    def probabilities(self, noise: DeviceNoise, tile: Tile, angles: np.ndarray) -> np.ndarray:
+        """Return ``(rows, outcomes)``, without readout errors."""
+        found = []
         simulator = AerSimulator(method="density_matrix", fusion_enable=False)
         step = max(1, _BLOCKS_A_CALL // (len(self._blocks) + 1))
         ending = QuantumCircuit(self._width)
@@ -88,7 +87,8 @@ class TileSampler:
                     circuit.data.append(CircuitInstruction(operation, qubits))
             for circuit in circuits:
                 circuit.data.append(ending.data[0])
-            yield from (data["probabilities"] for data in run_circuits(simulator, circuits))
+            found += [data["probabilities"] for data in run_circuits(simulator, circuits)]
+        return np.array(found)
 
     def _trajectories(
         self,

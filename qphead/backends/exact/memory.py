@@ -1,10 +1,18 @@
 """The memory of a simulation."""
 
+from functools import cache
+
 import psutil
 import torch
 
 # The adjoint method holds a state and its dual, before and after a step, plus indices and squares.
 _WORKING_STATES = 8
+
+
+@cache
+def system_bytes() -> int:
+    """Return the computer's memory. Asking the system takes as long as a small simulation."""
+    return psutil.virtual_memory().total
 
 
 def check_fits(
@@ -37,5 +45,5 @@ def _bytes(
     if device.type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
     else:
-        total = psutil.virtual_memory().total
+        total = system_bytes()
     return needed, total

@@ -4,12 +4,12 @@ import math
 from functools import lru_cache
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qphead.backends import AerBackend, ExactBackend
+from qphead.backends.exact.memory import system_bytes
 from qphead.backends.exact.tangents import Tangents
 from qphead.backends.protocols import check_layer
 from qphead.circuits import HeadCircuit
@@ -94,7 +94,7 @@ def _rows(layer: QuantumLayer, x: Tensor | ArrayLike | None) -> tuple[Tensor, tu
 
 
 def _check_result_fits(needed: int, shape: tuple[int, ...]) -> None:
-    if needed > (total := psutil.virtual_memory().total):
+    if needed > (total := system_bytes()):
         raise MemoryError(
             f"Metrics of shape {shape} take {needed / 2**30:,.1f} GiB, but the computer has "
             f"{total / 2**30:,.1f} GiB. Use fewer weights or samples, or leave out per_sample."

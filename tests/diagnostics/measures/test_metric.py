@@ -112,6 +112,22 @@ def test_encodings_in_small_chunks(make, monkeypatch):
     torch.testing.assert_close(metric_tensor(layer, x), found.mean((0, 1)))
 
 
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e3])
+def test_a_weight_in_many_gates_takes_six_states(scale):
+    circuit, rng = QuantumCircuit(3), np.random.default_rng(0)
+    for _ in range(10):
+        circuit.rx(scale * rng.normal() * W[0] + X[0], range(3))
+        circuit.rzz(scale * W[1] + W[2] * X[0], 0, 1)
+        circuit.cx(1, 2)
+    layer = QuantumLayer.from_circuit(circuit, X[0], seed=0).double()
+    x = points(layer, 2)
+    found = metric_tensor(layer, x, per_sample=True)[1]
+    sizes = found.diagonal().sqrt()
+    assert ((found - by_autograd(layer, x[1])) / sizes.outer(sizes)).abs().max() < 1e-8
+    # ψ itself, six states for each of the first two weights, and one for each use of the third.
+    assert len(metric._tangents(layer.definition)._moved) == 1 + 2 * 6 + 10
+
+
 def test_a_fast_rotation_is_exact():
     circuit, x, w = QuantumCircuit(1), Parameter("x"), Parameter("w")
     circuit.ry(x * w, 0)

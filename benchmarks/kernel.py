@@ -96,20 +96,20 @@ def _pennylane(method: str, x: np.ndarray, weights: np.ndarray) -> Callable[[], 
 
 
 def metric() -> None:
-    """Print the time of the mean metric of a batch. The Hadamard tests run at 4 qubits only."""
-    rows = []
-    for num_qubits, num_layers, batch in [(4, 2, 1), (4, 2, 8), (8, 4, 1), (12, 2, 1)]:
+    """Print the time of a batch's mean metric. The adjoint method, the slower, runs only once."""
+    rows: list[list[str]] = []
+    for num_qubits, num_layers, batch in [(4, 2, 1), (4, 2, 32), (8, 2, 1), (12, 2, 1)]:
         layer = QuantumLayer(num_qubits, num_layers, 1, "angle", seed=0).double()
         x = _points(batch, num_qubits)
         weights = layer.weight.detach().numpy().reshape(num_layers, num_qubits, 3)
         metric_tensor(layer, x)
         ours, found = _best(partial(metric_tensor, layer, torch.from_numpy(x)), 0.3)
-        methods = ["adjoint", "hadamard"] if num_qubits == 4 and batch == 1 else ["adjoint"]
+        methods = ["hadamard"] if rows else ["hadamard", "adjoint"]
         times, results = zip(*(_best(_pennylane(m, x, weights)) for m in methods), strict=True)
         peers = [*(f"{each:,.0f}" for each in times), ""][:2]
         figures = f"{min(times) / ours:,.0f}", f"{np.abs(results - found).max():.0e}"
         rows.append([f"{num_qubits}, {num_layers}, {batch}", f"{ours:.2f}", *peers, *figures])
-    columns = ["Qubits, layers, batch", "qphead", "adjoint_metric_tensor", "metric_tensor"]
+    columns = ["Qubits, layers, batch", "qphead", "qml.metric_tensor", "adjoint_metric_tensor"]
     print_table([*columns, "Times as fast", "Difference"], rows, "The metric, in ms")
 
 

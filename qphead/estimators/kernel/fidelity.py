@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from types import EllipsisType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -16,8 +16,10 @@ from qphead.arguments import checked_seed
 from qphead.backends import Backend, BackendLike, ExactBackend, resolve_backend
 from qphead.circuits import ParametersLike
 from qphead.estimators.kernel.gram import StateGram
-from qphead.estimators.kernel.overlaps import OverlapGram
 from qphead.layer import QuantumLayer, shallow_copy
+
+if TYPE_CHECKING:
+    from qphead.estimators.kernel.overlaps import OverlapGram
 
 Points = Tensor | ArrayLike
 
@@ -83,7 +85,10 @@ class FidelityKernel(nn.Module):
         if isinstance(backend, ExactBackend) and backend.noise_model is None:
             self._gram = StateGram(head, backend.shots, self.seed)
         else:
-            self._gram = OverlapGram(head, self.layer.num_heads, backend, self.seed)
+            # Aer and IBM's client take a second and 100 MB to import.
+            from qphead.estimators.kernel import overlaps
+
+            self._gram = overlaps.OverlapGram(head, self.layer.num_heads, backend, self.seed)
 
     @property
     def weight(self) -> Tensor:
@@ -106,7 +111,7 @@ class FidelityKernel(nn.Module):
         _check_finite(gram.sum())
         return gram[()]
 
-    def evaluate(self, x_vec: Points, y_vec: Points | None = None) -> np.ndarray:
+    def evaluate(self, x_vec: Any, y_vec: Any = None) -> np.ndarray:
         """Return the Gram matrix as a float64 array of two axes, as Qiskit's kernels do."""
         x, y = (
             e.detach().cpu().double().numpy() if torch.is_tensor(e) else e for e in (x_vec, y_vec)
@@ -116,7 +121,7 @@ class FidelityKernel(nn.Module):
 
     def plan(self, x: Points, y: Points | None = None) -> "backends.Plan":
         """Return the circuits, jobs and QPU seconds that ``self(x, y)`` takes on its device."""
-        if not (isinstance(self._gram, OverlapGram) and self._gram.on_device):
+        if isinstance(self._gram, StateGram) or not self._gram.on_device:
             raise ValueError(
                 f"This needs a kernel on a device, but it is on {type(self.backend).__name__}. "
                 'Use kernel.with_backend("fake_fez"), or the name of a real device.'
@@ -169,10 +174,10 @@ class FidelityKernel(nn.Module):
         return weight.to(device, dtype).reshape(heads, len(weight) // heads)
 
     def _of_points(self, x: Tensor, y: Tensor) -> Tensor:
-        shape, overlaps = x.shape[:-1] + y.shape[:-1], isinstance(self._gram, OverlapGram)
+        shape, overlaps = x.shape[:-1] + y.shape[:-1], not isinstance(self._gram, StateGram)
         if 0 in shape:
             return x.new_zeros(shape)
-        if not shape and isinstance(self._gram, OverlapGram) and self._gram.on_device:
+        if not shape and self._gram.on_device:
             raise ValueError(
                 "On a device, a Gram matrix is one piece of work, but the kernel was called on a "
                 "single pair of points, as KernelRidge and KernelPCA do for every pair. Give them "
@@ -195,8 +200,8 @@ class FidelityKernel(nn.Module):
 
     def _of_pair(self, x: Any, y: Any) -> float:
         assert isinstance(self._gram, StateGram)
-        rows = (each.astype(np.float64).reshape(self.layer.num_heads, -1) for each in (x, y))
-        value = self._gram.pair(*rows, self._weights(torch.float64, "cpu").detach())
+        x, y = (each.astype(np.float64).reshape(self.layer.num_heads, -1) for each in (x, y))
+        value = self._gram.pair(x, y, self._weights(torch.float64, "cpu").detach())
         _check_finite(value)
         return np.float64(value)
 

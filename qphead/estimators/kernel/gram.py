@@ -19,7 +19,7 @@ from qphead.diagnostics.random_states import head_simulator
 # The most memory for states. Beyond it, the other side's are computed again for each such panel.
 HELD_BYTES = 2**28
 # A tile has at most this many rows, counted over all heads, and this many columns.
-TILE_ROWS, TILE_COLUMNS = 4096, 256
+TILE_ROWS, TILE_COLUMNS = 2048, 256
 # The largest square that is differentiated in one piece.
 GRADIENT_SIDE = 1024
 # What a remembered state takes besides its amplitudes.
@@ -32,6 +32,8 @@ class StateGram:
     An overlap circuit's count of all-zero outcomes is binomial, so it is drawn from the exact
     fidelity, which takes a state for each point where circuits would take one for each pair.
     """
+
+    on_device = False
 
     def __init__(self, head: HeadCircuit, shots: int | None, seed: int | None) -> None:
         self._head = head
@@ -92,7 +94,7 @@ class StateGram:
         """Return the exact matrix in one piece, from operations that PyTorch differentiates."""
         left = self._states(x, weights)
         gram = _product(_fidelities(left, left if y is None else self._states(y, weights)))
-        return mirrored(gram) if y is None else gram
+        return _mirrored(gram) if y is None else gram
 
     def fill(self, gram: Tensor, x: Tensor, y: Tensor | None, weights: Tensor) -> None:
         """Write the matrix into ``gram``, holding the states of one panel of ``x`` at a time."""
@@ -113,13 +115,12 @@ class StateGram:
                 for rows in _spans(panel.start, stop, max(1, TILE_ROWS // x.shape[1])):
                     left = held[:, rows.start - panel.start : rows.stop - panel.start]
                     tile = _fidelities(left, right).clamp_(max=1)
-                    tile = _product(tile if self._noise is None else self._sampled(tile))
-                    if y is None:
-                        gram[columns, rows] = tile.T
-                    gram[rows, columns] = tile
-                if inside:
-                    gram[columns, columns] = mirrored(gram[columns, columns])
+                    gram[rows, columns] = _product(self._sampled(tile) if self._noise else tile)
             del held, left, right
+        # Memory that was never written takes no room, so this half waits until the states are gone.
+        for columns in _spans(0, len(x), TILE_COLUMNS) if y is None else ():
+            gram[columns, columns] = _mirrored(gram[columns, columns])
+            gram[columns, : columns.start] = gram[: columns.start, columns].T
 
     def backward(
         self, gradient: Tensor, x: Tensor, y: Tensor | None, weights: Tensor
@@ -137,7 +138,9 @@ class StateGram:
                 with torch.enable_grad():
                     square = self._whole(*given)
                 found = torch.autograd.grad(square, given, slopes)
-                for total, at, each in zip(totals, (rows, columns, ...), found, strict=True):
+                for total, at, each in zip(
+                    totals, (rows, columns, slice(None)), found, strict=True
+                ):
                     total[at] += each
         return totals
 
@@ -168,7 +171,7 @@ class _Tiled(torch.autograd.Function):
         )
 
 
-def mirrored(square: Tensor) -> Tensor:
+def _mirrored(square: Tensor) -> Tensor:
     """Return the symmetric matrix with this upper triangle, and ones on its diagonal."""
     upper = square.triu(1)
     return upper + upper.T + torch.eye(len(square), dtype=square.dtype, device=square.device)

@@ -9,11 +9,12 @@ from collections.abc import Collection
 import numpy as np
 import torch
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter, ParameterVector, Qubit
 from torch import Tensor
 
 from qphead import backends
-from qphead.backends import Backend
+from qphead.backends import Backend, aer
+from qphead.backends.device import dispatch
 from qphead.backends.gate_level.head import MAX_PREPARED_QUBITS
 from qphead.circuits import HeadCircuit, Probabilities
 from qphead.circuits.rewrite.definitions import expanded
@@ -35,6 +36,7 @@ class OverlapGram:
 
     def __init__(self, head: HeadCircuit, heads: int, backend: Backend, seed: int | None) -> None:
         self._head, self.on_device = head, isinstance(backend, backends.DeviceBackend)
+        _check_width(head, backend)
         model = checked_noise_model(getattr(backend, "noise_model", None))
         circuit = _feature_circuit(head, as_written=model is not None)
         used = set(circuit.parameters)
@@ -49,17 +51,10 @@ class OverlapGram:
             for inputs in (x, y)
         )
         overlap = left.compose(_inverse(right, () if model is None else model.noise_instructions))
-        try:
-            any_ones = Probabilities(interpret=bool, size=2)
-            self._layer = QuantumLayer.from_circuit(
-                overlap, [*x, *y], weights, any_ones, heads, backend, seed=seed
-            )
-        except ValueError as error:
-            error.add_note(
-                f"An overlap circuit measures all {circuit.num_qubits} qubits of the feature map. "
-                'For a wide one, use backend="exact" without noise, or a layer of narrower heads.'
-            )
-            raise
+        any_ones = Probabilities(interpret=bool, size=2)
+        self._layer = QuantumLayer.from_circuit(
+            overlap, [*x, *y], weights, any_ones, heads, backend, seed=seed
+        )
 
     def __call__(self, x: Tensor, y: Tensor | None, weights: Tensor) -> Tensor:
         """Return ``(len(x), len(y))``. Equal points have fidelity 1, and take no circuit."""
@@ -107,8 +102,8 @@ class OverlapGram:
         keys = np.where(low == high, 0, low * len(points) + high)
         needed = np.union1d(keys, 0)
         pairs = np.stack(np.divmod(needed[1:], len(points)), axis=1)
-        indices = (torch.from_numpy(e).to(x.device) for e in (pairs, needed.searchsorted(keys)))
-        return values, *indices
+        places = needed.searchsorted(keys)
+        return values, torch.from_numpy(pairs).to(x.device), torch.from_numpy(places).to(x.device)
 
 
 def _rows(values: Tensor, pairs: Tensor) -> Tensor:
@@ -118,11 +113,6 @@ def _rows(values: Tensor, pairs: Tensor) -> Tensor:
 
 def _feature_circuit(head: HeadCircuit, as_written: bool) -> QuantumCircuit:
     """Return U. Unless errors attach to its gates as written, those that U† undoes are left out."""
-    if head.preparation and len(head.preparation.qubits) > MAX_PREPARED_QUBITS:
-        raise ValueError(
-            f"An overlap circuit prepares at most {MAX_PREPARED_QUBITS} qubits of amplitudes, but "
-            f'this one has {len(head.preparation.qubits)}. Use backend="exact", without noise.'
-        )
     if as_written:
         if head.source.circuit.layout is not None:
             raise ValueError(
@@ -131,7 +121,7 @@ def _feature_circuit(head: HeadCircuit, as_written: bool) -> QuantumCircuit:
             )
         return head.circuit
     circuit, inputs = expanded(head.circuit), set[Parameter](head.input_params)
-    kept, blocked = [], set()
+    kept, blocked = [], set[Qubit]()
     for each in reversed(circuit.data):
         used = {p for value in each.params for p in getattr(value, "parameters", ())}
         if not (inputs.isdisjoint(used) and blocked.isdisjoint(each.qubits)):
@@ -157,6 +147,19 @@ def _inverse(circuit: QuantumCircuit, noisy: Collection[str]) -> QuantumCircuit:
                 "model has errors on the first alone. Add errors on the second."
             )
     return result
+
+
+def _check_width(head: HeadCircuit, backend: Backend) -> None:
+    """Refuse before any circuit is built: all qubits are measured, and amplitudes take 2ⁿ gates."""
+    on_chip = isinstance(backend, backends.DeviceBackend | backends.NoiseAwareBackend)
+    most = dispatch.MAX_PROBABILITY_QUBITS if on_chip else aer.MAX_PROBABILITY_QUBITS
+    if head.preparation:
+        most = min(most, MAX_PREPARED_QUBITS)
+    if head.num_qubits > most:
+        raise ValueError(
+            f"On this backend, this kind of feature map may have {most} qubits, but it has "
+            f'{head.num_qubits}. Use backend="exact" without noise, or a layer of narrower heads.'
+        )
 
 
 def _check_count(left: set[int], right: set[int], heads: int) -> None:

@@ -128,5 +128,5 @@ def test_a_layers_backend_is_the_kernels(service):
 
 
 def test_a_map_that_is_too_wide_for_a_device_is_refused():
-    with pytest.raises(ValueError, match="measures all 11 qubits"):
+    with pytest.raises(ValueError, match="10 qubits, but it has 11"):
         FidelityKernel(zz_feature_map(11, 1, "linear"), backend="fake_fez")

@@ -8,8 +8,8 @@ import numpy as np
 from qphead.backends.device.compile.router import Couplers, Route, on_a_line, on_the_chip, unrouted
 from qphead.backends.gate_level import GateLevelHead, Setting
 
-# So that compiling stays quick, a head's settings share this many gates' worth of routing tries.
-_GATES_FOR_ALL_TRIES, _GATES_A_TRY = 40_000, 100
+# So that compiling stays quick, a head's settings share this many two-qubit gates' worth of routing tries.
+_GATES_FOR_ALL_TRIES, _GATES_A_TRY = 10_000, 30
 _TRIES = (2, 96)
 
 
@@ -27,7 +27,7 @@ def rankings(
     """
     exact, settings = gate_head.settings[index], gate_head.variants[index]
     shortest, *others = sorted(settings, key=unrouted_gates)
-    size = (len(shortest.circuit) + _GATES_A_TRY) * len(gate_head.settings)
+    size = (unrouted_gates(shortest) + _GATES_A_TRY) * len(gate_head.settings)
     tries = int(np.clip(_GATES_FOR_ALL_TRIES // size, *_TRIES))
     line = on_a_line(shortest, tries)
     if line.gates <= unrouted(shortest).num_nonlocal_gates():

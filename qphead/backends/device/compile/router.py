@@ -21,7 +21,8 @@ from qphead.backends.device.compile.swaps import gate_count, without_swaps
 from qphead.backends.gate_level import Setting
 
 BASIS = ["rz", "sx", "x", "cz"]
-_TRIALS_A_TRY = 2
+# SABRE's own trials in each try. Most of those on a whole chip start with the qubits far apart.
+_TRIALS, _TRIALS_ON_A_CHIP = 2, 20
 # The best of a search's results are optimised in full.
 _FINALISTS = 2
 
@@ -74,11 +75,11 @@ def on_the_chip(setting: Setting, couplers: Couplers, tries: int) -> list[Route]
     chip, rng = nx.Graph(sorted(couplers)), np.random.default_rng(0)
     width = setting.circuit.num_qubits
     measured = with_measurements(setting.circuit, setting.measured)
-    plain = [_transpiled(measured, chip, seed_transpiler=seed) for seed in range(1 + tries // 32)]
+    plain = [_transpiled(measured, chip, seed_transpiler=seed) for seed in range(2 + tries // 16)]
     found = [(min(plain, key=QuantumCircuit.num_nonlocal_gates), chip)]
     circuit = _simplified(setting)
     found += _search(circuit, [_region(chip, width, rng) for _ in range(tries)])
-    found += _search(circuit, [chip] * (tries // 4))
+    found += _search(circuit, [chip] * (2 + tries // 4), _TRIALS_ON_A_CHIP)
     return [_cut_out(*each) for each in found]
 
 
@@ -102,7 +103,10 @@ def _region(chip: nx.Graph, size: int, rng: np.random.Generator) -> nx.Graph:
 
 
 def _search(
-    circuit: QuantumCircuit, graphs: Sequence[nx.Graph], as_written: bool = False
+    circuit: QuantumCircuit,
+    graphs: Sequence[nx.Graph],
+    trials: int = _TRIALS,
+    as_written: bool = False,
 ) -> Iterator[tuple[QuantumCircuit, nx.Graph]]:
     """Route once for each graph, and yield the shortest results, on wires in the qubits' order.
 
@@ -111,10 +115,11 @@ def _search(
     dag, found = circuit_to_dag(circuit), []
     for seed, graph in enumerate(graphs):
         if as_written and not seed % 2:
-            router = SabreSwap(_coupling(graph), "decay", seed, trials=_TRIALS_A_TRY)
+            router = SabreSwap(_coupling(graph), "decay", seed, trials=trials)
         else:
-            trials = {"swap_trials": _TRIALS_A_TRY, "layout_trials": _TRIALS_A_TRY}
-            router = SabreLayout(_coupling(graph), seed=seed, **trials)
+            router = SabreLayout(
+                _coupling(graph), seed=seed, swap_trials=trials, layout_trials=trials
+            )
         routed = router.run(dag)
         wires = {qubit: wire for wire, qubit in enumerate(routed.qubits)}
         gates = ((g.name, (wires[g.qargs[0]], wires[g.qargs[1]])) for g in routed.two_qubit_ops())

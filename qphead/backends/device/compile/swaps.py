@@ -18,12 +18,18 @@ _CX, _H = CircuitInstruction(CXGate()), CircuitInstruction(HGate())
 
 
 def gate_count(gates: Iterable[tuple[str, tuple[int, ...]]]) -> int:
-    """Return about how many gates `without_swaps` makes of these two-qubit ones, in order."""
-    latest: dict[int, int] = {}
+    """Estimate how many two-qubit gates are left of these, in order, once the swaps are merged.
+
+    Three gates on end are taken to be a constant block, in which a swap costs nothing.
+    """
+    # For each wire, its last gate, and how many gates on end that one's pair has had.
+    latest: dict[int, tuple[int, int]] = {}
     count = 0
     for index, (name, (first, second)) in enumerate(gates):
-        count += 1 if name != "swap" or latest.get(first, -1) == latest.get(second, -2) else 3
-        latest[first] = latest[second] = index
+        last = latest.get(first)
+        run = last[1] if last and last == latest.get(second) else 0
+        count += 1 if name != "swap" else {0: 3, 3: 0}.get(run, 1)
+        latest[first] = latest[second] = index, run + 1
     return count
 
 

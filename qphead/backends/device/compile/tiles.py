@@ -57,7 +57,7 @@ def choose_tiles(route: Route, part: nx.Graph, chip: nx.Graph, gap: int) -> list
         integrality=np.ones(len(tiles)),
         bounds=Bounds(0, 1),
         constraints=LinearConstraint(crowding, ub=1),
-        options={"mip_rel_gap": 0.01, "node_limit": 20},
+        options={"mip_rel_gap": 0.04, "node_limit": 1},
     )
     return [tiles[index] for index in np.flatnonzero(solution.x > 0.5)]
 

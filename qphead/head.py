@@ -47,7 +47,7 @@ def layer_of(layer: QuantumLayer | None, seed: int | None, options: dict[str, An
 
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
-    """Draw from this seed inside, and leave PyTorch's generator as it was. ``None`` does nothing."""
+    """Draw from this seed inside, unless it is None, and then restore PyTorch's generator."""
     with torch.random.fork_rng(devices=[], enabled=seed is not None):
         if seed is not None:
             torch.default_generator.manual_seed(seed)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeAlias, cast
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
 from torch import Tensor
 
 from qphead.arguments import whole_number
@@ -147,6 +147,18 @@ class HeadCircuit:
                 weights = tuple(renamed.values()) or weights
             return cls(body, (), weights, measured, encoding, given=source)
         return cls(body, inputs, weights, measured, given=source)
+
+    @property
+    def has_entanglers(self) -> bool:
+        """Whether `unentangled` takes any gate out."""
+        whole, bare = (
+            sum(
+                len(qubits) > 1
+                for _, qubits in instructions(c, CircuitInstruction.is_standard_gate)
+            )
+            for c in (self.body, self.unentangled().body)
+        )
+        return bare < whole
 
     def unentangled(self) -> "HeadCircuit":
         """Return the head without its ansatz's multi-qubit gates, or the weights of only those.

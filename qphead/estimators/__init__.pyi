@@ -1,3 +1,6 @@
+from .comparison.main import compare_controls
+from .comparison.result import Comparison
 from .kernel.fidelity import FidelityKernel
+from .supervised import QPClassifier, QPRegressor
 
-__all__ = ["FidelityKernel"]
+__all__ = ["Comparison", "FidelityKernel", "QPClassifier", "QPRegressor", "compare_controls"]

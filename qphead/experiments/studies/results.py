@@ -1,13 +1,14 @@
 """What a study measured: a row for each arm, and paired differences between rows."""
 
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from qphead.diagnostics.statistics import PairedDifference, Spread
 from qphead.experiments.config.run import Config
 from qphead.experiments.runs.history import History
 from qphead.experiments.studies.design import Arm
@@ -16,25 +17,6 @@ from sgg_backbone.metrics.tallies import bootstrap
 
 RESAMPLES = 2000
 GROUPS = ("head", "body", "tail")
-
-
-@dataclass(frozen=True)
-class Spread:
-    """A mean over seeds, with the sample standard deviation if there are several."""
-
-    mean: float
-    sd: float | None
-
-    @classmethod
-    def of(cls, values: Iterable[float]) -> "Spread":
-        """Summarise one value for each seed."""
-        listed = list(values)
-        return cls(statistics.fmean(listed), statistics.stdev(listed) if listed[1:] else None)
-
-    def text(self, scale: float = 100, places: int = 1) -> str:
-        """Write it as ``mean ± sd``, by default in percent."""
-        parts = [value for value in (self.mean, self.sd) if value is not None]
-        return " ± ".join(f"{scale * value:,.{places}f}" for value in parts)
 
 
 @dataclass(frozen=True)
@@ -168,8 +150,7 @@ class Difference:
     clear: bool
 
     def __str__(self) -> str:
-        values = (round(100 * value, 1) + 0.0 for value in (self.difference, self.low, self.high))
-        return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*values) + (" *" if self.clear else "")
+        return str(PairedDifference(self.difference, self.low, self.high, self.clear))
 
 
 def compare(row: Row, baseline: Row, protocol: str, metric: str) -> Difference | None:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from qphead.diagnostics.results import printable
+from qphead.diagnostics.statistics import Spread
 from qphead.experiments.runs.storage import read_parsed
 from qphead.experiments.studies import jobs, plausibility
 from qphead.experiments.studies.design import Arm, Design, Run
 from qphead.experiments.studies.folder import StudyFolder
 from qphead.experiments.studies.plausibility import Triplets
-from qphead.experiments.studies.results import Outcome, Row, Spread
+from qphead.experiments.studies.results import Outcome, Row
 from qphead.experiments.studies.scores import CURVE_BALANCES, KS, MEASURE_AGAIN, Scores
 from qphead.experiments.studies.workers import Job, Workers
 

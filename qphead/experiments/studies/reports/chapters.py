@@ -6,12 +6,13 @@ from statistics import median_low
 
 from qphead.diagnostics.report.page import Block, Chapter, Picture
 from qphead.diagnostics.results import Table, printable
+from qphead.diagnostics.statistics import Spread
 from qphead.experiments.studies.design import describe
 from qphead.experiments.studies.plausibility import plausibility_note, plausibility_table
 from qphead.experiments.studies.reports import figures
 from qphead.experiments.studies.reports.columns import ANSATZ, CIRCUIT_COSTS, COSTS, table_of
 from qphead.experiments.studies.reports.report import StudyReport
-from qphead.experiments.studies.results import RESAMPLES, Row, Spread
+from qphead.experiments.studies.results import RESAMPLES, Row
 from qphead.experiments.studies.scores import PROTOCOLS
 from qphead.experiments.studies.spec import CurvesSpec
 

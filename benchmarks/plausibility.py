@@ -1,7 +1,7 @@
 """T-CAR's Table 7: how well each method ranks VG150's unseen test triplets among all unseen ones.
 
     python -m benchmarks.plausibility FOLDER [--methods combined paper] [--seeds 0 1 2]
-    python -m benchmarks.plausibility --scale 1700 300
+    python -m benchmarks.plausibility --scale 1700 300 --methods combined
 
 FOLDER holds triplet_counts_train.csv, zeroshot_triplets_tcar.csv and glove300_vg150.npz. No model
 sees the test list. ``--scale`` instead times a whole reduction on a random vocabulary.
@@ -67,7 +67,7 @@ def scale(classes: int, predicates: int, method: Method) -> None:
     shares = [1 / np.arange(1, size + 1) for size in sizes]
     drawn = [rng.choice(len(p), 500_000, p=p / p.sum()) + 1 for p in shares]
     counts = np.column_stack(np.unique(np.column_stack(drawn), axis=0, return_counts=True))
-    began = time.perf_counter()
+    began, cpu_began = time.perf_counter(), time.process_time()
     words = vectors_from_counts(counts, classes + 1, predicates)
     scorer = fit_scorer(counts, *words, method=method)
     fitted = time.perf_counter()
@@ -75,7 +75,8 @@ def scale(classes: int, predicates: int, method: Method) -> None:
     peak = peak_bytes() / 1e9
     print(
         f"{method}, {len(counts):,} seen triplets: fit {fitted - began:.0f} s, mask "
-        f"{time.perf_counter() - fitted:.0f} s and {mask.nbytes / 1e6:.0f} MB, peak {peak:.2f} GB"
+        f"{time.perf_counter() - fitted:.0f} s and {mask.nbytes / 1e6:.0f} MB, peak {peak:.2f} GB, "
+        f"{time.process_time() - cpu_began:.0f} s of processor time in all"
     )
 
 

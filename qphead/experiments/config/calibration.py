@@ -31,7 +31,7 @@ from sgg_backbone.triplets.table import TripletTable
 from sgg_backbone.triplets.transfer import KnowledgeTransfer, caption_similarities
 
 # Part of every cache key. Raise it when a stage's result changes.
-_STAGE_VERSION = 1
+_STAGE_VERSION = 2
 
 Notify = Callable[[str], object]
 

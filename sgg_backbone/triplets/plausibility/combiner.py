@@ -1,6 +1,6 @@
 """A small network that combines a triplet network's logit with count features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +9,10 @@ from torch.nn import functional
 from sgg_backbone.triplets.plausibility.evidence import Evidence
 from sgg_backbone.triplets.plausibility.networks import TripletNetwork
 
-CELLS_AT_ONCE = 2**18
+_CELLS_IN_CACHE = 2**14
 _CELLS_A_FOLD = 2**24
 _NEGATIVES_A_POSITIVE = 20
 _HIDDEN, _STEPS, _BATCH = 32, 1500, 512
-
-
-def subject_chunks(subjects: Tensor, cells_each: int, least: int = 1) -> tuple[Tensor, ...]:
-    """Split subjects into chunks that each cover about `CELLS_AT_ONCE` triplets."""
-    return subjects.split(max(least, CELLS_AT_ONCE // cells_each))
 
 
 class Combiner(nn.Module):
@@ -34,14 +29,38 @@ class Combiner(nn.Module):
         """Return a logit for each row of ``(..., features)``."""
         return self.layers((features - self.centre) / self.spread)[..., 0]
 
+    @torch.no_grad()
     def block(self, features: Sequence[Tensor]) -> Tensor:
-        """Return the logits of features that are given apart, and broadcast to one shape."""
-        stacked = torch.stack(torch.broadcast_tensors(*features))
-        return self(stacked.flatten(1).T).view(stacked.shape[1:])
+        """Return `forward` for features that are given apart, and broadcast to (rows, columns).
+
+        A feature that is constant along an axis goes through the first layer before it is spread.
+        """
+        first, _, last = self.layers
+        weight = first.weight / self.spread
+        rows, columns = torch.broadcast_shapes(*(each.shape for each in features))
+        by_row = (first.bias - weight @ self.centre)[:, None].repeat(1, rows)
+        by_column, varying = torch.zeros(_HIDDEN, columns), []
+        for index, each in enumerate(features):
+            if each.shape[1] == 1:
+                by_row.addcmul_(weight[:, index, None], each.T)
+            elif each.shape[0] == 1:
+                by_column.addcmul_(weight[:, index, None], each)
+            else:
+                varying.append(index)
+        cells = torch.empty(len(varying), rows, columns)
+        for out, index in zip(cells, varying, strict=True):
+            out.copy_(features[index])
+        weight, logits = weight[:, varying], []
+        step = max(_CELLS_IN_CACHE // columns, 1)
+        for part, own in zip(cells.split(step, 1), by_row.split(step, 1), strict=True):
+            hidden = (own[:, :, None] + by_column[:, None]).flatten(1)
+            hidden.addmm_(weight, part.flatten(1))
+            logits.append(last.weight @ functional.silu(hidden, inplace=True))
+        return torch.cat(logits, dim=1).view(rows, columns) + last.bias
 
 
 def fit_combiner(
-    folds: Sequence[tuple[Evidence, TripletNetwork, Tensor]], seen: Tensor
+    folds: Iterable[tuple[Evidence, TripletNetwork, Tensor]], seen: Tensor
 ) -> Combiner:
     """Train it to tell held-out triplets, seen in one fold only, from those never seen.
 
@@ -75,19 +94,21 @@ def _examples(
     subjects = torch.randperm(classes)
     # A large vocabulary is sampled by subject. One with a held-out triplet must be among them.
     subjects = torch.cat([subjects[: _CELLS_A_FOLD // (predicates * classes)], held_out[:1, 0]])
-    wanted = _NEGATIVES_A_POSITIVE * len(held_out) // classes + 1
-    positives, negatives = [], []
-    for some in subject_chunks(subjects.unique(), predicates * classes):
-        logits = network.block(some, torch.arange(predicates), torch.arange(classes))
-        features = torch.broadcast_tensors(logits, *evidence.block(some))
-        free = torch.ones_like(logits, dtype=torch.bool)
-        free[*_within(seen, some)] = False
-        cells = free.nonzero()
-        cells = cells[torch.randperm(len(cells))[: wanted * len(some)]].T
-        negatives.append(torch.stack([feature[*cells] for feature in features], dim=1))
-        cells = _within(held_out, some)
-        positives.append(torch.stack([feature[*cells] for feature in features], dim=1))
-    return torch.cat(positives), torch.cat(negatives)
+    subjects = subjects.unique()
+    free = torch.ones(len(subjects), predicates, classes, dtype=torch.bool)
+    free[*_within(seen, subjects)] = False
+    unseen = free.flatten().nonzero()[:, 0]
+    wanted = (_NEGATIVES_A_POSITIVE * len(held_out) // classes + 1) * len(subjects)
+    drawn = unseen[torch.randint(len(unseen), (wanted,))] if len(unseen) else unseen
+    positives = _within(held_out, subjects)
+    s, p, o = torch.hstack([positives, torch.stack(torch.unravel_index(drawn, free.shape))])
+    order = p.argsort(stable=True)
+    groups, parts = order.split(p.bincount(minlength=predicates).tolist()), []
+    for cells, features in zip(groups, evidence.blocks(subjects), strict=True):
+        at = s[cells], o[cells]
+        parts.append(torch.stack([x.expand(len(subjects), classes)[at] for x in features], dim=1))
+    examples = torch.column_stack([network(subjects[s], p, o), torch.cat(parts)[order.argsort()]])
+    return examples[: positives.shape[1]], examples[positives.shape[1] :]
 
 
 def _within(triplets: Tensor, subjects: Tensor) -> Tensor:

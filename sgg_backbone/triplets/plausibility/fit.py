@@ -1,5 +1,6 @@
 """Fitting a plausibility model, with every choice made on held-out seen triplets."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple, get_args
@@ -12,14 +13,16 @@ from torch.nn import functional
 
 from sgg_backbone.io.arrays import as_floats, refuse
 from sgg_backbone.io.errors import DataError
+from sgg_backbone.io.progress import with_bar
 from sgg_backbone.nn.seeds import seeded
-from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner, subject_chunks
+from sgg_backbone.triplets.plausibility.combiner import Combiner, fit_combiner
 from sgg_backbone.triplets.plausibility.evidence import Evidence, usage
 from sgg_backbone.triplets.plausibility.networks import (
     Interchangeability,
     TripletLSTM,
     TripletMLP,
     TripletNetwork,
+    mean_logits,
     nnpu_loss,
 )
 from sgg_backbone.triplets.table import checked_counts
@@ -33,6 +36,7 @@ _FOLDS = 5
 _MAX_STEPS, _STEPS_BETWEEN_CHECKS, _PATIENCE = 1500, 20, 3
 _LEAST_GAIN = 3e-4
 _NEGATIVES = 40_000
+_LARGE_SPACE, _POSITIVES = 2**24, 2048
 
 
 def auc(positive: Any, negative: Any) -> float:
@@ -84,7 +88,6 @@ def fit_scorer(
         )
     shape = (len(words[0]), len(words[1]), len(words[0]))
     rows = torch.as_tensor(checked_counts(counts, shape[0] + 1, shape[1]) - [1, 1, 1, 0])
-    rest = torch.arange(shape[1]), torch.arange(shape[2])
     rng = np.random.default_rng(seed)
     folds = split_annotations(rows, _FOLDS, rng)
     negatives = _draw_unseen(rows, shape, rng)
@@ -97,23 +100,25 @@ def fit_scorer(
         else:
             kind = TripletLSTM if method == "bilstm" else Interchangeability
             chosen = usable[: _FOLDS if method == "combined" else 1] or [Fold(rows, rows[:0, :3])]
-            networks = [_train(kind(*words), fold, negatives, prior) for fold in chosen]
+            networks = [
+                _train(kind(*words), fold, negatives, prior)
+                for fold in with_bar(chosen, "Plausibility networks")
+            ]
         combiner: Combiner | None = None
         if method == "combined" and usable:
-            examples = [
-                (Evidence(fold.kept, *words), network, fold.held_out)
-                for fold, network in zip(usable, networks, strict=True)
-            ]
+            pairs = with_bar(list(zip(usable, networks, strict=True)), "Count features")
+            examples = ((Evidence(f.kept, *words), network, f.held_out) for f, network in pairs)
             combiner, evidence = fit_combiner(examples, rows), Evidence(rows, *words)
 
     @torch.no_grad()
     def score(subjects: Tensor) -> Tensor:
-        logits = torch.stack([network.block(subjects, *rest) for network in networks]).mean(0)
-        if combiner is None:
-            return logits
-        # A triplet has dozens of features, so they are made for fewer subjects at once.
-        parts = subject_chunks(torch.arange(len(subjects)), shape[1] * shape[2])
-        return torch.cat([combiner.block([logits[i], *evidence.block(subjects[i])]) for i in parts])
+        # Count features need distinct subjects.
+        distinct, places = subjects.unique(return_inverse=True)
+        logits = mean_logits(networks, distinct)
+        if combiner is not None:
+            for each, features in zip(logits.unbind(1), evidence.blocks(distinct), strict=True):
+                each.copy_(combiner.block([each, *features]))
+        return logits if torch.equal(distinct, subjects) else logits[places]
 
     return score
 
@@ -157,22 +162,27 @@ def _draw_unseen(rows: Tensor, shape: tuple[int, int, int], rng: np.random.Gener
 def _train(network: TripletNetwork, fold: Fold, negatives: Tensor, prior: float) -> TripletNetwork:
     """Minimise the nnPU risk, stopping early by the AUC on the fold's held-out triplets.
 
-    A step scores a block of words against each other. Its seen triplets are the positives, and
-    the whole block is the unlabelled sample.
+    A step scores a block of words against each other, which is the unlabelled sample. Its seen
+    triplets are the positives. In a large vocabulary a block would hold few of them, so they are
+    drawn apart, and the block is made smaller.
     """
     shape = (len(network.classes), len(network.predicates), len(network.classes))
+    large, sides = math.prod(shape) > _LARGE_SPACE, network.block_shape
     optimizer = torch.optim.Adam(network.parameters(), lr=5e-3, fused=True)
     best, highest, waited = network, -1.0, 0
     for step in range(1, _MAX_STEPS + 1):
         orders = [torch.randperm(size) for size in shape]
-        places = torch.stack([order.argsort()[fold.kept[:, i]] for i, order in enumerate(orders)])
-        places = places[:, (torch.tensor(network.block_shape) > places.T).all(1)]
-        if places.numel():
-            logits = network.block(
-                *(o[:n] for o, n in zip(orders, network.block_shape, strict=True))
-            )
+        logits = network.block(
+            *(o[: n // 2 if large else n] for o, n in zip(orders, sides, strict=True))
+        )
+        if large:
+            positives = network(*fold.kept[torch.randint(len(fold.kept), (_POSITIVES,)), :3].T)
+        else:
+            places = torch.stack([o.argsort()[fold.kept[:, i]] for i, o in enumerate(orders)])
+            positives = logits[*places[:, (torch.tensor(sides) > places.T).all(1)]]
+        if len(positives):
             optimizer.zero_grad()
-            nnpu_loss(logits[*places], logits, prior).backward()
+            nnpu_loss(positives, logits, prior).backward()
             optimizer.step()
         if step % _STEPS_BETWEEN_CHECKS == 0:
             if not len(fold.held_out):

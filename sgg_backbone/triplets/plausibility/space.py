@@ -1,18 +1,24 @@
 """Plausibility of every possible triplet, as dense scores or as a bit mask."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
-from sgg_backbone.triplets.plausibility.combiner import subject_chunks
+from sgg_backbone.io.progress import with_bar
 from sgg_backbone.triplets.plausibility.fit import Method, Scorer, fit_scorer
 
 MAX_DENSE_TRIPLETS = 2**27
 # A space up to this size is cut at its exact quantile, and a larger one at a sample's.
 _QUANTILE_SAMPLE = 2**24
 # Each call of a scorer fuses every predicate with every object, however few its subjects are.
-_LEAST_SUBJECTS = 16
+_CELLS_AT_ONCE, _LEAST_SUBJECTS = 2**25, 16
+
+
+def _chunks(subjects: torch.Tensor, cells_each: int, description: str) -> Iterable[torch.Tensor]:
+    """Split subjects into the groups that are scored at once, and show their progress."""
+    return with_bar(subjects.split(max(_LEAST_SUBJECTS, _CELLS_AT_ONCE // cells_each)), description)
 
 
 def fit_triplet_plausibility(
@@ -48,7 +54,7 @@ def fit_triplet_plausibility(
     scorer = fit_scorer(
         counts, class_vectors, predicate_vectors, seed=seed, method=method, prior=prior
     )
-    chunks = subject_chunks(torch.arange(shape[0] - 1), shape[1] * shape[2], _LEAST_SUBJECTS)
+    chunks = _chunks(torch.arange(shape[0] - 1), shape[1] * shape[2], "Scoring triplets")
     scores = torch.cat(list(map(scorer, chunks))).numpy()
     return np.pad(scores, (1, 0), constant_values=scores.min() - 1)
 
@@ -70,14 +76,14 @@ def plausible_mask(
     rng = np.random.default_rng(0)
     sample = []
     subjects = sampled if thinning > 1 else torch.arange(classes)
-    for some in subject_chunks(subjects, cells_each, _LEAST_SUBJECTS):
+    for some in _chunks(subjects, cells_each, "Finding the cut"):
         scores = scorer(some).numpy().ravel()
         sample.append(scores if thinning == 1 else rng.choice(scores, len(scores) // thinning))
     quantile = np.quantile(np.concatenate(sample), reduction, method="lower")
     threshold = {0.0: -np.inf, 1.0: np.inf}.get(reduction, quantile)
 
     packed = np.zeros((num_classes, num_classes, num_predicates // 8 + 1), np.uint8)
-    for some in subject_chunks(torch.arange(classes), cells_each, _LEAST_SUBJECTS):
+    for some in _chunks(torch.arange(classes), cells_each, "Scoring triplets"):
         kept = (scorer(some) > threshold).mT.numpy()
         packed[some.numpy() + 1, 1:] = np.packbits(np.pad(kept, [(0, 0), (0, 0), (1, 0)]), axis=2)
     return packed

@@ -1,3 +1,4 @@
+import io
 from itertools import product
 from math import exp, log
 
@@ -6,20 +7,23 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 
 from sgg_backbone import DataError, TripletTable, fit_triplet_plausibility
+from sgg_backbone.io import progress
 from sgg_backbone.nn.seeds import seeded
 from sgg_backbone.triplets.plausibility import (
     auc,
     combiner,
+    evidence,
     fit,
     plausible_mask,
     space,
     vectors_from_counts,
 )
-from sgg_backbone.triplets.plausibility.evidence import Evidence
+from sgg_backbone.triplets.plausibility.evidence import Evidence, usage
 from sgg_backbone.triplets.plausibility.fit import split_annotations
-from sgg_backbone.triplets.plausibility.networks import Interchangeability, nnpu_loss
+from sgg_backbone.triplets.plausibility.networks import Interchangeability, mean_logits, nnpu_loss
 
 
 def sigmoid(x):
@@ -71,14 +75,40 @@ def test_a_fold_holds_out_annotations_and_so_mostly_rare_triplets():
     assert all(len(fold.kept) + len(fold.held_out) == 31 for fold in folds)
 
 
-def test_evidence_does_not_depend_on_the_chunk():
-    rows = torch.tensor([[0, 1, 2, 3], [2, 0, 1, 1], [3, 1, 2, 7]])
-    evidence = Evidence(rows, torch.eye(4), torch.eye(4)[:2])
-    whole, part = (
-        torch.stack(torch.broadcast_tensors(*evidence.block(subjects)))
-        for subjects in (torch.arange(4), torch.tensor([2]))
-    )
-    torch.testing.assert_close(part[:, 0], whole[:, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_swapped_counts_equal_dense_sums(seed):
+    with seeded(seed):
+        counts = torch.randint(9, (7, 4, 7)) * (torch.rand(7, 4, 7) < 0.1)
+        words, subjects = (torch.randn(7, 3), torch.randn(4, 3)), torch.randperm(7)[:3]
+    counts[:, 2] = 0
+    rows, seen = torch.column_stack([counts.nonzero(), counts[counts > 0]]), counts.log1p()
+    expected = [seen.permute(2, 1, 0).log1p()]
+    for vectors in ((*words, words[0]), usage(rows, counts.shape)):
+        s, p, o = map(evidence._neighbours, vectors)
+        sums = [
+            torch.einsum("si,ipo->spo", s, seen),
+            torch.einsum("pi,sio->spo", p, seen),
+            torch.einsum("oi,spi->spo", o, seen),
+            torch.einsum("si,oj,ipj->spo", s, o, seen),
+        ]
+        expected += [(each + 2e-3).log() for each in sums]
+    found = [torch.stack(each[-9:]) for each in Evidence(rows, *words).blocks(subjects)]
+    torch.testing.assert_close(torch.stack(found, dim=2), torch.stack(expected)[:, subjects])
+
+
+@torch.no_grad()
+def test_inference_in_blocks_equals_that_of_single_triplets(monkeypatch):
+    monkeypatch.setattr(combiner, "_CELLS_IN_CACHE", 10)
+    with seeded(0):
+        words = torch.randn(5, 4), torch.randn(3, 4)
+        networks = [Interchangeability(*words) for _ in range(3)]
+        features = [torch.randn(shape) for shape in [(3, 5), (1, 5), (3, 1), (1, 1), (3, 5)]]
+        combined = combiner.Combiner(3 * torch.rand(9, 5))
+    axes = torch.tensor([4, 1]), torch.arange(3), torch.arange(5)
+    single = torch.stack([each(*torch.cartesian_prod(*axes).T) for each in networks]).mean(0)
+    torch.testing.assert_close(mean_logits(networks, axes[0]).flatten(), single)
+    stacked = torch.stack(torch.broadcast_tensors(*features), dim=2)
+    torch.testing.assert_close(combined.block(features), combined(stacked))
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +140,12 @@ def test_each_method_ranks_what_could_exist_as_it_should(world, method, low, hig
     assert max(scores[0].max(), scores[:, 0].max(), scores[..., 0].max()) < scores[1:, 1:, 1:].min()
 
 
+def test_a_large_vocabulary_is_learned_from_sampled_positives(world, monkeypatch):
+    monkeypatch.setattr(fit, "_LARGE_SPACE", 0)
+    monkeypatch.setattr(fit, "_POSITIVES", 64)
+    assert area(fit_triplet_plausibility(world[0], *world[1], method="paper"), world) > 0.9
+
+
 def test_learned_vectors_and_a_seed_are_enough(world):
     words, state = vectors_from_counts(world[0], 13, 6), torch.get_rng_state()
     with torch.no_grad():
@@ -134,7 +170,8 @@ def test_too_little_to_hold_out_still_gives_scores(counts, classes):
 
 @pytest.mark.parametrize("reduction", [0, 0.5, 0.85, 1])
 def test_the_mask_keeps_the_best_share(reduction, monkeypatch):
-    monkeypatch.setattr(combiner, "CELLS_AT_ONCE", 250)
+    monkeypatch.setattr(space, "_CELLS_AT_ONCE", 250)
+    monkeypatch.setattr(space, "_LEAST_SUBJECTS", 1)
     scores = torch.as_tensor(np.random.default_rng(0).permutation(1000).reshape(10, 10, 10))
     packed = plausible_mask(lambda subjects: scores[subjects], 11, 10, reduction)
     classes = torch.cartesian_prod(*[torch.arange(1, 11)] * 2)
@@ -175,5 +212,14 @@ def test_scores_do_not_depend_on_how_subjects_are_chunked(monkeypatch):
     vectors = vectors_from_counts(counts, 21, 3)
     scorer = fit.fit_scorer(counts, *vectors)
     whole = scorer(torch.arange(20))
-    monkeypatch.setattr(combiner, "CELLS_AT_ONCE", 1)
-    torch.testing.assert_close(scorer(torch.arange(20)), whole)
+    for subjects in ([7], [9, 2, 9]):
+        torch.testing.assert_close(scorer(torch.tensor(subjects)), whole[subjects])
+
+
+def test_a_terminal_shows_each_stage(world, monkeypatch):
+    monkeypatch.setattr(combiner, "_STEPS", 5)
+    monkeypatch.setattr(fit, "_MAX_STEPS", 1)
+    monkeypatch.setattr(progress, "console", Console(file=io.StringIO(), force_terminal=True))
+    plausible_mask(fit.fit_scorer(world[0], *world[1]), 13, 6)
+    stages = "Plausibility networks", "Count features", "Finding the cut", "Scoring triplets"
+    assert all(stage in progress.console.file.getvalue() for stage in stages)

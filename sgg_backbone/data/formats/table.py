@@ -1,14 +1,16 @@
 """CSV tables with one relation a row, in Open Images' columns or plainer ones."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from sgg_backbone.data.dataset import SPLITS, Dataset
-from sgg_backbone.data.readers.columns import Columns, Numbers, is_header
+from sgg_backbone.data.readers.columns import Columns, Numbers, is_header, missing_words
 from sgg_backbone.data.readers.confinement import confined
 from sgg_backbone.data.readers.folders import (
     files_by_split,
@@ -23,6 +25,7 @@ from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.free_text import Collector
 from sgg_backbone.data.readers.records import Box, ImageRecord
 from sgg_backbone.data.readers.source import Source
+from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.io.errors import DataError, located
 from sgg_backbone.io.photos import SUFFIXES, photo_size
 from sgg_backbone.io.tables import Table, find_table
@@ -34,8 +37,17 @@ _CLASS_ID = re.compile(r"/[mg]/\w+")
 
 
 def _find(source: Source) -> list[Path]:
-    files = source.files(r".*\.[ct]sv") if source.path.is_dir() else source.entries
-    return [file for file in files if file.is_file() and find_table(file, is_header)]
+    if source.path.is_dir():
+        files = filter(Path.is_file, source.files(r".*\.[ct]sv"))
+        return [file for file in files if find_table(file, is_header)]
+    if find_table(source.path, is_header):
+        return [source.path]
+    if near := find_table(source.path, lambda cells: len(missing_words(cells)) == 1):
+        raise DataError(
+            f"{source.path} needs the columns image, subject, predicate and object, but has no "
+            f"{missing_words(near.header)[0]}."
+        )
+    return []
 
 
 def _class_names(folder: Path) -> dict[str, str]:
@@ -48,6 +60,11 @@ def _class_names(folder: Path) -> dict[str, str]:
     return names
 
 
+def _typed_name(cell: str) -> str:
+    """Return a name without what typing adds: full-width letters, and a full stop."""
+    return name_key(unicodedata.normalize("NFKC", cell)).rstrip(". ")
+
+
 def _box(values: Sequence[float], by_size: bool) -> Box:
     x, y, third, fourth = values
     return (x, y, x + third, y + fourth) if by_size else (x, y, third, fourth)
@@ -58,7 +75,7 @@ def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, 
     with located(table.path):
         columns = Columns.of(table.header)
     names = _class_names(table.path.parent) if columns.open_images else {}
-    numbers, key = Numbers(table.separator), found.key
+    numbers, key = Numbers(table.separator), cache(_typed_name)
     words_of, numbers_of = itemgetter(*columns.words), itemgetter(*columns.numbers)
     images: dict[tuple[str, str], ImageRecord] = {}
     for line, cells in table.rows():
@@ -83,7 +100,7 @@ def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, 
         second = key(names.get(object_, object_)), _box(values[4:8], columns.by_size[1])
         for end in (first, second):
             found.add_box(image, end, end[1], end[0])
-        found.add_relation(image, first, predicate, second)
+        found.add_relation(image, first, key(predicate), second)
     splits: dict[str, list[ImageRecord]] = {}
     for (split, _), image in images.items():
         splits.setdefault(split, []).append(image)

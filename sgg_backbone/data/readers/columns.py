@@ -14,7 +14,7 @@ _SUBJECT, _OBJECT = (
     (f"{role}name", f"{role}label", f"{role}class", role, f"labelname{number}")
     for number, role in enumerate(("subject", "object"), 1)
 )
-_WORDS = (_IMAGE, _SUBJECT, _PREDICATE, _OBJECT)
+_WORDS = {"image": _IMAGE, "subject": _SUBJECT, "predicate": _PREDICATE, "object": _OBJECT}
 _CORNERS = [("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")]
 _SIZES = [("x", "y", "w", "h"), ("x", "y", "width", "height")]
 
@@ -25,9 +25,15 @@ def _keys(header: Sequence[str]) -> list[str]:
     return [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
 
 
+def missing_words(cells: Sequence[str]) -> list[str]:
+    """Return those of the columns image, subject, predicate and object that the cells lack."""
+    keys = set(_keys(cells))
+    return [word for word, names in _WORDS.items() if keys.isdisjoint(names)]
+
+
 def is_header(cells: Sequence[str]) -> bool:
     """Whether the cells name an image, a subject, a predicate and an object."""
-    return not any(map(set(_keys(cells)).isdisjoint, _WORDS))
+    return not missing_words(cells)
 
 
 class Columns(NamedTuple):
@@ -58,7 +64,7 @@ class Columns(NamedTuple):
                 raise DataError(f"two columns are named {header[keys.index(repeated[0])]!r}.")
             return list(map(keys.index, names))
 
-        words = [first(*([name] for name in names))[0] for names in _WORDS]
+        words = [first(*([name] for name in names))[0] for names in _WORDS.values()]
         numbers, by_size = [], []
         for number, role in enumerate(("subject", "object"), 1):
             corners = [[role + side for side in sides] for sides in _CORNERS]

@@ -94,7 +94,7 @@ def test_missing_empty_and_foreign_paths_get_the_list_of_formats(tmp_path, monke
         (samples.save(tmp_path / "lists.json", {"sizes": [1, 2]}), "does not hold annotations"),
         (samples.save(tmp_path / "a.json", samples.reltr()["train.json"]), "does not hold"),
         (samples.save(tmp_path / "b.json", [{"caption": "a hat"}]), "does not hold annotations"),
-        (samples.save(tmp_path / "c.csv", "subject,predicate,object"), "does not hold annotations"),
+        (samples.save(tmp_path / "c.csv", "name,price"), "does not hold annotations"),
     ]:
         with pytest.raises(DataError, match=message) as caught:
             load_dataset(path)

@@ -31,6 +31,11 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, separator, style):
     assert read(file) == read(tmp_path) == EXPECTED
 
 
+def test_a_name_typed_another_way_is_the_same_object(tmp_path):
+    text = samples.table().replace("person", "\uff50erson.", 1)
+    assert read(saved(tmp_path, text)) == EXPECTED
+
+
 def test_columns_go_by_name_and_may_give_sizes_and_splits(tmp_path):
     text = (
         "Split;Object;object_xmin;object_xmax;object_ymin;object_ymax;File name;Relation;Subject;"
@@ -62,6 +67,7 @@ def test_open_images(tmp_path, header):
     ("text", "message"),
     [
         (HEADER, "lists no relation"),
+        (HEADER.replace("predicate", "verb"), "has no predicate"),
         ("image,subject,predicate,object\na,man,on,horse", "needs the columns subject_x1"),
         (HEADER.replace("\n", ",Object\n"), "two columns are named 'object'"),
         (HEADER + "a,man, ,horse,0,0,5,5,0,0,9,9", "line 2: predicate is empty"),

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from qphead.diagnostics.results import Table, printable
+from qphead.diagnostics.statistics import Spread
 from sgg_backbone.data import Dataset, Vocabulary
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.triplets.lists import read_triplet_counts, read_triplets

@@ -5,9 +5,10 @@ that of the predicate given those labels. The first factor is learned here, and 
 the second as it does for PredCls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,7 +18,9 @@ from torch.nn import functional
 from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.features.class_names import labels_named
 from sgg_backbone.features.matches import Detected, label_with_nms
+from sgg_backbone.inference.logits import label_logits
 from sgg_backbone.io.errors import DataError
+from sgg_backbone.models import Backbone
 from sgg_backbone.nn import geometry
 from sgg_backbone.nn.seeds import seeded
 
@@ -25,7 +28,6 @@ MIN_LABEL_SCORE = 0.02
 
 _HIDDEN, _DROPOUT, _LEARNING_RATE, _WEIGHT_DECAY = 256, 0.3, 3e-3, 0.1
 _BATCH, _EPOCHS, _STEP_RANGE = 256, 20, (200, 10_000)
-_BOXES_AT_ONCE = 8192
 
 
 class _Boxes(NamedTuple):
@@ -56,6 +58,7 @@ class Labeller(nn.Module):
     """
 
     namesakes: Tensor
+    _context: tuple[Backbone, float] | None = None
 
     def __init__(
         self, vocabulary: Vocabulary, visual_features: int, detector_classes: Sequence[str] = ()
@@ -110,33 +113,50 @@ class Labeller(nn.Module):
                 schedule.step()
         self.eval()
 
+    def with_context(self, model: Backbone, weight: float) -> Self:
+        """Return a labeller that also reads the labels that ``model`` decodes from its context.
+
+        A box's class logits become (1 − ``weight``) times its own plus ``weight`` times those.
+        """
+        joined = copy(self)
+        # In a tuple, the model does not become a submodule, and so is not stored with this one.
+        joined._context = (model, weight) if weight else None
+        return joined
+
     def label_given(self, scenes: Scenes) -> Scenes:
         """Return boxes that are known to be objects with their likeliest labels."""
-        boxes, count = self._unhinted(scenes), len(scenes.boxes)
+        count = len(scenes.boxes)
         labels, scores = np.ones(count, np.int64), np.ones(count, np.float32)
-        for start in range(0, count, _BOXES_AT_ONCE):
-            rows = np.arange(start, min(start + _BOXES_AT_ONCE, count))
-            probabilities = self._probabilities(boxes, rows)
+        for rows, probabilities in self._by_image(self._unhinted(scenes)):
             labels[rows], scores[rows] = probabilities.argmax(1) + 1, probabilities.max(1)
         return replace(scenes, labels=labels, label_scores=scores)
 
     def label_detected(self, detected: Detected, min_score: float = MIN_LABEL_SCORE) -> Scenes:
         """Return detections labelled with NMS, without those that score under ``min_score``."""
-        boxes, scenes = self._hinted(detected), detected.scenes
+        scenes = detected.scenes
         labels, scores = scenes.labels.copy(), np.zeros(len(scenes.boxes), np.float32)
-        for image in np.flatnonzero(scenes.box_counts):
-            rows = np.arange(*scenes.box_offsets[image : image + 2])
-            probabilities = self._probabilities(boxes, rows)
+        for rows, probabilities in self._by_image(self._hinted(detected)):
             labels[rows], scores[rows] = label_with_nms(scenes.boxes[rows], probabilities)
         return replace(scenes, labels=labels, label_scores=scores).select_boxes(scores >= min_score)
 
     @torch.no_grad()
-    def _probabilities(self, boxes: _Boxes, rows: np.ndarray) -> np.ndarray:
+    def _by_image(self, boxes: _Boxes) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows of each image that has boxes, and their `_probabilities`."""
+        scenes = boxes.scenes
+        images = np.flatnonzero(scenes.box_counts)
+        decoded = self._context and label_logits(self._context[0], scenes.select(images))
+        for image in images:
+            rows = np.arange(*scenes.box_offsets[image : image + 2])
+            yield rows, self._probabilities(boxes, rows, next(decoded) if decoded else None)
+
+    def _probabilities(self, boxes: _Boxes, rows: np.ndarray, decoded: Tensor | None) -> np.ndarray:
         """Return ``[rows, classes]``, which sum to the chance that the box is an object."""
-        logits = self(*boxes.inputs(rows))
+        logits = self(*boxes.inputs(rows)).float()
         # Whether a box is an object was learned only for the detector's classes of training.
         given = 1 if boxes.scenes.label_scores is None else boxes.scenes.label_scores[rows]
         exists = np.where(boxes.hints[rows] > 0, 1 - logits.softmax(1)[:, 0].numpy(), given)
+        if self._context and decoded is not None:
+            logits = logits.lerp(decoded, self._context[1])
         return logits[:, 1:].softmax(1).numpy() * exists[:, None]
 
     def _hinted(self, detected: Detected) -> _Boxes:

@@ -1,13 +1,17 @@
 """A model's input in each task: annotated or detected boxes, with their visual features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from sgg_backbone.data import Scenes, Vocabulary
 from sgg_backbone.features import matches
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.matches import Detected
 from sgg_backbone.features.vision import OnePhoto, Vision
+from sgg_backbone.io.arrays import offsets_of
 from sgg_backbone.nn.seeds import seeded
 
 
@@ -35,14 +39,37 @@ class Observation(NamedTuple):
             return labeller.label_given(self.annotated)
         return labeller.label_detected(self.detected)
 
-    def for_training(self) -> Scenes:
-        """Return the annotations, with each box replaced by its matching detection, if any."""
+    def for_training(self, labeller: Labeller | None = None, false_positives: int = 0) -> Scenes:
+        """Return the annotations, with each box replaced by its matching detection, if any.
+
+        With a ``labeller``, each image also gets its best ``false_positives`` detections that match
+        no annotation. They have the labeller's labels, a label score of 0 and no relations.
+        """
         if self.detected is None or self.both is None:
             return self.annotated
-        _, rows, detected_rows = matches.side_by_side(self.annotated, self.detected.scenes)
-        stand_ins = matches.match(self.detected.scenes, self.annotated).stand_ins
-        rows[stand_ins >= 0] = detected_rows[stand_ins[stand_ins >= 0]]
-        return matches.with_features_of(self.annotated, self.both, rows)
+        annotated, detected, count = self.annotated, self.detected.scenes, len(self.both.boxes)
+        _, rows, detected_rows = matches.side_by_side(annotated, detected)
+        found = matches.match(detected, annotated)
+        sources, labels, real = np.arange(count), np.ones(count, np.int64), np.zeros(count, bool)
+        matched = found.stand_ins >= 0
+        sources[rows[matched]] = detected_rows[found.stand_ins[matched]]
+        labels[rows], real[rows] = annotated.labels, True
+        kept = real.copy()
+        if labeller is not None and false_positives:
+            # A second detection of an annotated box is left out: its relations are not false.
+            earlier = offsets_of(unmatched := found.labels == 0)
+            ranks = earlier[:-1] - earlier[detected.box_offsets[:-1]].repeat(detected.box_counts)
+            kept[detected_rows] = unmatched & (ranks < false_positives)
+            labels[detected_rows] = labeller.label_detected(self.detected, min_score=0).labels
+        # An image's annotated boxes come first, so its relations keep their indices.
+        scenes = replace(
+            self.both,
+            labels=labels,
+            label_scores=real.astype(np.float32),
+            relations=annotated.relations,
+            relation_offsets=annotated.relation_offsets,
+        )
+        return matches.with_features_of(scenes.select_boxes(kept), self.both, sources[kept])
 
     def fit_labeller(self, vocabulary: Vocabulary, seed: int) -> Labeller | None:
         """Return a trained labeller, if the boxes have features."""

@@ -77,6 +77,16 @@ def all_pair_features(model: Backbone, scenes: Scenes) -> Iterator[Tensor]:
             yield model.pair_features(context, batch, rows)
 
 
+@torch.no_grad()
+def label_logits(model: Backbone, scenes: Scenes) -> Iterator[Tensor]:
+    """Yield ``(boxes, classes + 1)`` for each image: its labels as decoded from the context."""
+    for _, batch, context in _encoded(model, scenes):
+        logits = model.label_logits(context).float().cpu()
+        if not logits.isfinite().all():
+            raise DivergedError("The model gives logits that are not finite.")
+        yield from logits.split(batch.box_offsets.diff().tolist())
+
+
 def device_of(model: Backbone) -> torch.device:
     """Return the device of a model's weights."""
     return next(chain(model.parameters(), model.buffers())).device

@@ -51,6 +51,9 @@ def evaluate(
     bonus: Annotated[
         float | None, typer.Option(help="For unseen triplets' logits; by default the run's.")
     ] = None,
+    tde: Annotated[
+        bool, typer.Option("--tde", help="Rank by Total Direct Effect: motifs, vctree, vtranse.")
+    ] = False,
     nms: Annotated[
         bool | None, typer.Option("--nms/--no-nms", help="Relational NMS; by default the run's.")
     ] = None,
@@ -113,6 +116,7 @@ def evaluate(
         step=step,
         device=device,
         bonus=bonus,
+        tde=tde,
         features=features,
         detector=detector,
         **vars(parts),

@@ -58,6 +58,10 @@ class BaselineConfig(ModelConfig):
             PairInputs(pair_width, statistics.union_features if self.union_features else 0),
         )
 
+    def decodes_labels(self) -> bool:
+        """Return True: it has a context, which reads no labels beside visual features."""
+        return True
+
     def default_steps(self, images: int) -> int:
         """Return 10 epochs in batches of 32, but from 300 to 10,000 steps."""
         return min(max(10 * images // 32, 300), 10_000)

@@ -121,9 +121,9 @@ class ModelConfig(Section):
                 f"{self.name} model. To favour rare predicates, use the balance."
             )
 
-    def default_label_context(self) -> float:
-        """Return the run's ``label_context`` for SGCls and SGDet: 0 if it decodes no labels."""
-        return 0.0
+    def decodes_labels(self) -> bool:
+        """Return whether, given visual features, it is known to decode labels from its context."""
+        return False
 
     def default_steps(self, images: int) -> int | None:
         """Return how long to train on this many images; None leaves it to the `Trainer`."""

@@ -57,9 +57,9 @@ class Config(Section):
         detector: For SGDet, a detector or a JSON file of detections; None for the default.
         max_detections: How many of a detector's boxes an image keeps.
         false_positives: For SGDet, how many detections that match no annotation join each training
-            image. `configure` gives it a default; a stored run without it had none.
+            image. `configure` sets it by the task; a stored run that lacks it had none.
         label_context: For SGCls and SGDet, the weight of the labels that the model decodes from its
-            context, against the labeller's. Its default comes about in the same way.
+            context, against the labeller's. `configure` sets it too.
         seed: For the initial weights, the order of images, background pairs and dropout.
         balance: The weight of mean recall against recall in the scores; "auto" picks it on
             validation. See `sgg_backbone.inference.scores.predicate_scores`.
@@ -113,6 +113,14 @@ class Config(Section):
     def reads_photos(self) -> bool:
         """Whether the features are extracted from the data's photos."""
         return self.features is not None and not NetworkName(self.features).is_feature_file
+
+    @field_validator("false_positives", "label_context")
+    @classmethod
+    def _for_the_task(cls, value: float, info: ValidationInfo) -> float:
+        tasks = ("sgdet",) if info.field_name == "false_positives" else ("sgcls", "sgdet")
+        if value and info.data.get("task", "sgdet") not in tasks:
+            raise ValueError(f"is for --task {' or '.join(tasks)}. Add that, or leave it out.")
+        return value
 
     def own_code(self) -> dict[str, Any]:
         """Return the user's classes and functions in the settings, under their `PARTS` keywords."""
@@ -197,14 +205,26 @@ def configure(
     try:
         # Merged first, so that a file's [head] section applies to the head that an option names.
         own = SCHEMA.combine(written, overrides or {})
-        model = SCHEMA.validate(SCHEMA.combine(*below, own, base=start)).model
+        unset = {"false_positives": 0, "label_context": 0}
+        draft = SCHEMA.validate(SCHEMA.combine(*below, own, unset, base=start))
+        model = draft.model
         if paper and not model.paper:
             raise ValueError(f"There are no paper settings for the {model.name} model.")
-        sources = {} if base else model.defaults, *below, model.paper if paper else {}, own
+        by_task = {} if base and base.task == draft.task else _task_defaults(draft)
+        sources = by_task, {} if base else model.defaults, *below, model.paper if paper else {}, own
         return SCHEMA.validate(SCHEMA.combine(*sources, base=start))
     except ValueError as error:
         source = f" (from {file} and the options)" if file else ""
         raise ValueError(f"Bad settings{source}: {error}") from None
+
+
+def _task_defaults(config: Config) -> Settings:
+    """Return the defaults that follow from the task. They were chosen on held-out VRD photos."""
+    decoded = config.task != "predcls" and config.model.decodes_labels()
+    return {
+        "false_positives": config.max_detections if config.task == "sgdet" else 0,
+        "label_context": 0.5 if decoded else 0.0,
+    }
 
 
 def _preset(name: str | None) -> Settings:

@@ -14,7 +14,7 @@ from torch import Tensor
 from qphead.experiments.config.calibration import Notify
 from qphead.experiments.config.run import Config
 from qphead.experiments.devices import choose_device
-from qphead.experiments.fit.data import TrainingData, prepare_training
+from qphead.experiments.fit.data import TrainingData, in_source_vocabulary, prepare_training
 from qphead.experiments.fit.initial_model import initial_model
 from qphead.experiments.inputs.fingerprints import (
     fingerprint,
@@ -27,6 +27,7 @@ from qphead.experiments.runs.history import History, Validation, contenders
 from qphead.experiments.runs.run_folder import RunFolder
 from qphead.experiments.runs.storage import read_tensors, write_tensors
 from sgg_backbone.data import Dataset
+from sgg_backbone.inference.cuts import CutSearch
 from sgg_backbone.inference.evaluation import Scorer
 from sgg_backbone.io.files import atomic_write
 from sgg_backbone.models import Backbone, DivergedError
@@ -94,6 +95,7 @@ def train(
     require_same_on_all_processes(hashes, dataset.source)
     same_run = partial(_require_same_run, folder, config, *hashes, dataset.source)
     on_first(lambda: same_run() if folder.started else None)
+    dataset = in_source_vocabulary(dataset, config, folder.path)
     prepared = prepare_training(dataset, config, folder, device, notify)
     model = initial_model(config, folder.path, prepared, notify).to(device)
     frozen = config.frozen_backbone is not None
@@ -154,7 +156,7 @@ def _fit(
                 losses.append(loss)
                 observer(trainer.step, history)
             with seeded(config.seed):
-                balance, metrics = _validate(model, data, config)
+                balance, metrics, cut = _validate(model, data, config)
         except DivergedError as error:
             kept = f"The best checkpoint so far is in {folder.path}, ready to use. "
             raise DivergedError(
@@ -170,6 +172,7 @@ def _fit(
             cpu_seconds=time.process_time() - cpu_began,
             balance=balance,
             metrics=metrics,
+            min_relation_score=cut,
         )
         history = history.model_copy(update={"validations": (*history.validations, validation)})
         on_first(partial(_save, folder, model, trainer, history))
@@ -180,15 +183,22 @@ def _fit(
 
 def _validate(
     model: Backbone, data: TrainingData, config: Config
-) -> tuple[float, dict[str, float]]:
-    """Return a balance and its metrics: `USUAL_BALANCE`, unless another is clearly better."""
+) -> tuple[float, dict[str, float], float]:
+    """Return a balance, its metrics, and the least score of a relation that is shown.
+
+    The balance is `USUAL_BALANCE`, unless another is clearly better.
+    """
     balances = BALANCES if config.balance == "auto" else (config.balance,)
     scorer = Scorer(data.statistics, balances, nms=config.relational_nms)
-    evaluators = scorer.measure(model, data.val_inputs, data.val)
+    cuts = CutSearch()
+    evaluators = scorer.measure(
+        model, data.val_inputs(model), data.val, lambda raw, _, truth: cuts.add(raw, truth)
+    )
     results = {b: evaluator.compute() for b, evaluator in zip(balances, evaluators, strict=True)}
     best = contenders(results.items(), len(data.val), config.select_by)
     balance = min(best, key=lambda b: abs(b - USUAL_BALANCE))
-    return balance, {key: value for key, value in results[balance].items() if key != "protocol"}
+    metrics = {key: value for key, value in results[balance].items() if key != "protocol"}
+    return balance, metrics, cuts.best()
 
 
 def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History) -> None:
@@ -198,7 +208,8 @@ def _save(folder: RunFolder, model: Backbone, trainer: Trainer, history: History
     history. A run killed before that repeats those steps, and writes the same files again.
     """
     latest = history.validations[-1]
-    weights, notes = model.state_dict(), {"step": latest.step, "balance": latest.balance}
+    weights = model.state_dict()
+    notes = latest.model_dump(include={"step", "balance", "min_relation_score"})
     write_tensors(folder.checkpoint_file(latest.step), weights, notes)
     if latest is history.best:
         write_tensors(folder.weights_file, weights, notes)

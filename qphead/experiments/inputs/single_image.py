@@ -12,15 +12,19 @@ from sgg_backbone.data.statistics import TrainingStatistics
 from sgg_backbone.data.vocabulary import index_of, name_key
 from sgg_backbone.features.class_names import labels_named
 from sgg_backbone.features.labeller import Labeller
+from sgg_backbone.features.matches import Detected
 from sgg_backbone.features.observation import Observation, observe
 from sgg_backbone.features.vision import OnePhoto, Vision
-from sgg_backbone.graphs import SceneGraph
+from sgg_backbone.graphs import SceneGraph, box_iou
 from sgg_backbone.io.arrays import as_floats, refuse
 from sgg_backbone.io.errors import DataError, printable
 from sgg_backbone.io.photos import read_photo
 
 MIN_DETECTION_SCORE = 0.5
 PHOTO_SIDE = 1024
+
+_SAME_OBJECT_IOU = 0.7
+_PART_INSIDE, _PART_IOU = 0.8, 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +58,12 @@ class ImageReader:
                 "This run was trained on visual features that came with its data, so it cannot "
                 "read a photo. Call model.predict(boxes=, labels=, features=), or train with "
                 "--features."
+            )
+        if extractor and not self.config.reads_photos and not features:
+            raise ValueError(
+                "This run was trained on a feature file, so it cannot read a photo. Call "
+                "model.predict(boxes=, labels=, features=) or, if qphead extracted the file, name "
+                "that extractor with --features."
             )
         if extractor and not photo and not features:
             raise ValueError(
@@ -94,17 +104,36 @@ class ImageReader:
             max_detections=self.config.max_detections,
             min_score=min_score,
         )
-        if self.labeller or not observed.detected:
-            return observed.as_seen(self.labeller)
+        assert observed.detected is not None
         scene, names = observed.detected
+        if self.labeller:
+            kept = distinct_objects(scene.boxes, names)
+            detected = Detected(scene.select_boxes(kept), names[kept])
+            return observed._replace(detected=detected).as_seen(self.labeller)
         labels = labels_named(names, self.vocabulary)
         if unknown := sorted(set(names[labels == 0])):
             _log.warning(
-                "Left out, since this PredCls run has no such class: %s. "
-                "A run trained with --task sgdet labels every box itself.",
-                printable(", ".join(unknown)),
+                "Left out, since the run has no such class: %s.", printable(", ".join(unknown))
             )
-        return replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
+        scene = replace(scene.select_boxes(labels > 0), labels=labels[labels > 0])
+        return scene.select_boxes(distinct_objects(scene.boxes, scene.labels))
+
+
+def distinct_objects(boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return a mask of the detections, given best first, that do not repeat a better one.
+
+    A detector may find one object twice: as a car and as a truck, or as a person and, inside that
+    box, as a part of the person. Recall gains from both guesses, so `evaluate` keeps them, but a
+    graph should have one node for the object. A far smaller box is taken for another object.
+    """
+    overlaps, areas = box_iou(boxes, boxes), (boxes[:, 2:] - boxes[:, :2] + 1).prod(1)
+    shared = overlaps / (1 + overlaps) * np.add.outer(areas, areas)
+    nested = (shared > _PART_INSIDE * np.minimum.outer(areas, areas)) & (overlaps > _PART_IOU)
+    repeats = (overlaps > _SAME_OBJECT_IOU) | (nested & (classes[:, None] == classes))
+    kept = np.zeros(len(boxes), bool)
+    for box in range(len(boxes)):
+        kept[box] = not (repeats[box] & kept).any()
+    return kept
 
 
 def given_graph(boxes: Any, labels: Any, vocabulary: Vocabulary) -> SceneGraph:

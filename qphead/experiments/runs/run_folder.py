@@ -188,8 +188,10 @@ class RunFolder:
             labeller.load_state_dict(weights)
         return labeller.eval()
 
-    def checkpoint(self, step: int | None = None) -> tuple[dict[str, Tensor], float, int]:
-        """Return the weights, balance and step of a checkpoint: by default, the selected one."""
+    def checkpoint(
+        self, step: int | None = None
+    ) -> tuple[dict[str, Tensor], float, int, float | None]:
+        """Return a checkpoint's weights, balance, step and any cut; by default the selected one."""
         if not (file := self.checkpoint_file(step)).exists():
             if not self.history_file.exists():
                 raise DataError(f"{self.path} has no weights yet. Go on training it with --resume.")
@@ -199,7 +201,9 @@ class RunFolder:
         with reporting_corruption(file):
             if not 0 <= notes["balance"] <= 1:
                 raise ValueError(f"its balance is {notes['balance']}")
-            return weights, notes["balance"], operator.index(notes["step"])
+            if (cut := notes.get("min_relation_score")) is not None and not 0 <= cut <= 1:
+                raise ValueError(f"its min_relation_score is {cut}")
+            return weights, notes["balance"], operator.index(notes["step"]), cut
 
     def history(self) -> History:
         """Return the validations so far."""

@@ -35,6 +35,8 @@ class Batch:
         targets: ``(targets,)``: the predicate of each, 0 for a background pair.
         union_features: ``(pairs, width)`` visual features of the box around each pair, if any.
         images: ``(images,)``: their indices in the split.
+        false_positives: ``(objects,)``: which boxes are detections that match no annotation, and
+            so have a guessed label. Training scenes mark them with a label score of 0.
     """
 
     boxes: Tensor
@@ -49,6 +51,7 @@ class Batch:
     targets: Tensor
     union_features: Tensor | None = None
     images: Tensor | None = None
+    false_positives: Tensor | None = None
 
     def to(self, device: torch.device | str) -> Self:
         """Return the batch on ``device``."""
@@ -81,11 +84,11 @@ def pair_places(subjects: NDArray, objects: NDArray, box_counts: NDArray) -> NDA
 class Batcher:
     """Makes batches from ``scenes``. Boxes are normalised and trees are built once, here.
 
-    With ``unions``, each pair also gets its union box's features, where the scenes have maps.
+    With ``unions``, each pair also gets its union box's features, where the scenes have any.
     """
 
     def __init__(self, scenes: Scenes, unions: bool = False) -> None:
-        self.scenes, self._unions = scenes, unions and scenes.maps is not None
+        self.scenes, self._unions = scenes, unions and scenes.union_width > 0
         self._box_counts = scenes.box_counts
         self._relation_counts = scenes.relation_counts
         # Placeholders all become one box, which tells a model nothing.
@@ -166,6 +169,7 @@ class Batcher:
         features = None if scenes.features is None else torch.as_tensor(scenes.features[rows])
         pairs = np.column_stack(np.divmod(keys, len(rows)))
         starts = np.searchsorted(keys, offsets * len(rows))
+        scores = scenes.label_scores
         return Batch(
             boxes=torch.as_tensor(self._boxes[rows]),
             labels=torch.as_tensor(scenes.labels[rows]),
@@ -178,5 +182,6 @@ class Batcher:
             target_rows=torch.as_tensor(target_rows),
             targets=torch.as_tensor(targets),
             images=torch.as_tensor(images.copy()),
+            false_positives=None if scores is None else torch.as_tensor(scores[rows] == 0),
             union_features=union_features(scenes, images, pairs, starts) if self._unions else None,
         )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sgg_backbone.data.batches import Batch
 from sgg_backbone.models.baselines.gated import Context
 from sgg_backbone.models.baselines.stacked import StackedBackbone
+from sgg_backbone.nn.precision import autocast
 
 
 class BiLSTM(nn.Module):
@@ -37,7 +38,10 @@ class BiLSTM(nn.Module):
         ):
             slots = steps * len(lengths) + images
             padded = inputs.new_zeros(shape[0] * shape[1], inputs.shape[1])
-            outputs, _ = lstm(padded.index_copy(0, slots, inputs).unflatten(0, shape))
+            padded = padded.index_copy(0, slots, inputs).unflatten(0, shape)
+            # That kernel has no 16-bit form on most processors.
+            with autocast("float32", inputs.device):
+                outputs, _ = lstm(padded.to(next(lstm.parameters()).dtype))
             states.append(outputs.flatten(0, 1).index_select(0, slots))
         return torch.cat(states, dim=1)
 

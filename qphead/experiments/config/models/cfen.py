@@ -95,3 +95,7 @@ class CFENConfig(ModelConfig):
             dm_weight=self.dm_weight,
             prior=PredicatePrior(statistics.predicate_counts) if self.predicate_prior else None,
         )
+
+    def decodes_labels(self) -> bool:
+        """Return whether the fact is free of labels."""
+        return not self.label_embeddings

@@ -85,6 +85,10 @@ class TCARConfig(ModelConfig):
             context_pairs=self.context_pairs,
         )
 
+    def decodes_labels(self) -> bool:
+        """Return whether Eq. 8 is trained."""
+        return not self.label_embeddings
+
     def default_steps(self, images: int) -> int:
         """Return 8 epochs in batches of 32, but at least 1,000 steps and at most the paper's.
 

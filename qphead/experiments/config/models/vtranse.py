@@ -15,3 +15,7 @@ class VTransEConfig(GatedConfig):
 
     name: Literal["vtranse"] = "vtranse"
     frequency_bias: bool = False
+
+    def decodes_labels(self) -> bool:
+        """Return False: it has no context."""
+        return False

@@ -29,6 +29,7 @@ class DeviceBackend(DeviceOptions):
         max_qpu_seconds: The budget for all that runs on this backend and on its copies, backward
             passes and calibration included. A real device runs nothing without one.
         gap: Idle qubits between tiles, against crosstalk. A tile is the qubits of one head.
+        max_readout_error: Raise it to use qubits with poorer readout, and so more tiles.
         readout_correction: Whether to measure each qubit's readout errors and undo them.
         rescaling: Whether to learn from reference circuits how much noise shrinks each term.
         twirling: Whether the Runtime twirls gates and measurements.

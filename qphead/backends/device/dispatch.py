@@ -58,7 +58,9 @@ class Dispatcher:
     def placements(self) -> list[Placement]:
         device, name = self.executor.backend, self.executor.address.name
         found = place_as_written(self.head, device)
-        found = found or place(self.head, device.target, name, self.backend.gap)
+        found = found or place(
+            self.head, device.target, name, self.backend.gap, self.backend.max_readout_error
+        )
         return [each.with_signal(LEAST_SIGNAL * self.backend.rescaling) for each in found]
 
     @cached_property
@@ -86,6 +88,7 @@ class Dispatcher:
             readout_correction=self.backend.readout_correction,
             rescaling=self.backend.rescaling,
             gap=self.backend.gap,
+            max_readout_error=self.backend.max_readout_error,
             circuits=digest.hexdigest(),
             shape=shape,
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 from qiskit_ibm_runtime import IBMBackend
 
 from qphead.arguments import whole_number
+from qphead.backends.device.compile.tiles import GOOD, WORKING
 from qphead.backends.device.executors.lookup import Device, check_device, is_simulated
 from qphead.backends.device.jobs.budget import Ledger, check_budget
 from qphead.backends.device.jobs.limits import MAX_EXECUTIONS
@@ -26,6 +27,7 @@ class DeviceOptions(CircuitBackend):
     shots: int = DEFAULT_SHOTS
     max_qpu_seconds: float | None = None
     gap: int = 0
+    max_readout_error: float = GOOD
     readout_correction: bool = True
     rescaling: bool = True
     twirling: bool = False
@@ -37,6 +39,9 @@ class DeviceOptions(CircuitBackend):
         super().__post_init__()
         whole_number("On a device, shots", self.shots, most=MAX_EXECUTIONS)
         whole_number("gap", self.gap, least=0)
+        bound = self.max_readout_error
+        if not (isinstance(bound, int | float) and GOOD <= bound <= WORKING):
+            raise ValueError(f"max_readout_error must be from {GOOD} to {WORKING}, not {bound!r}.")
         check_device(self.device)
         check_noise_model(self.device)
         check_budget(self.max_qpu_seconds)

@@ -52,6 +52,10 @@ class _TrialOptions:
     ] = "test"
     seed: Annotated[int, typer.Option(help="Fixes the pairs, and simulated samples.")] = 0
     gap: Annotated[int, typer.Option(help="Idle qubits between tiles, against crosstalk.")] = 0
+    max_readout_error: Annotated[
+        float | None,
+        typer.Option(help="Use qubits up to this error: 0.05, or 0.1 with --agreement."),
+    ] = None
     readout_correction: Annotated[
         bool, typer.Option(help="Measure readout errors, and undo them.")
     ] = True
@@ -90,12 +94,18 @@ def plan(
     found, (branches, drawn, _) = trial.plan(), trial.features.shape
     if picture:
         found.draw(picture)
-    figures = {"pairs": drawn, "branches": branches} | found.as_dict()
+    figures: dict[str, Any] = {
+        "pairs": drawn,
+        "branches": branches,
+        "branch_runs": trial.branch_runs,
+    }
+    figures |= found.as_dict()
     if as_json:
         print_json(figures)
         return
     for name in ("tiles", "refusal", "forecast", "forecasts", "forecast_obstacle"):
         del figures[name]
+    figures["branch_runs"] = " + ".join(map(str, trial.branch_runs))
     figures["open_plan_share"] = f"{found.open_plan_share:.1%}"
     print_table(["", ""], [[name.replace("_", " "), _number(v)] for name, v in figures.items()])
     out.print(found.text_map(), soft_wrap=True)
@@ -228,7 +238,7 @@ def _number(value: object) -> str:
 def _print_forecasts(planned: "Plan") -> None:
     rows = [
         [
-            f"{each.shots:,}" + " (this plan)" * (each.shots == planned.shots),
+            f"{each.shots:,}" + " *" * (each.shots == planned.shots),
             f"{each.error:.4f}",
             f"{each.agreement:.1%}",
             f"{each.executions:,}",
@@ -237,8 +247,8 @@ def _print_forecasts(planned: "Plan") -> None:
         ]
         for each in planned.forecasts
     ]
-    columns = ["shots", "RMSE", "agreement", "executions", "QPU seconds", "of the Open Plan"]
-    print_table(columns, rows, "Forecast")
+    columns = ["shots", "RMSE", "agreement", "executions", "QPU seconds", "Open Plan"]
+    print_table(columns, rows, "Forecast (* this plan)")
 
 
 def _print_report(figures: dict[str, Any]) -> None:

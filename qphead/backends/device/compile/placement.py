@@ -13,7 +13,7 @@ from qphead.backends.device.compile.chip import chip_graph, restricted
 from qphead.backends.device.compile.ranking import rankings, unrouted_gates
 from qphead.backends.device.compile.router import measured_wires, unrouted
 from qphead.backends.device.compile.signal import damping
-from qphead.backends.device.compile.tiles import Tile, choose_tiles, usable_parts
+from qphead.backends.device.compile.tiles import GOOD, Tile, choose_tiles, usable_parts
 from qphead.backends.gate_level import Setting, gate_level_head
 from qphead.circuits import HeadCircuit
 
@@ -70,11 +70,13 @@ def check_width(head: HeadCircuit, available: int, name: str) -> None:
         )
 
 
-def place(head: HeadCircuit, target: Target, name: str, gap: int) -> list[Placement]:
+def place(
+    head: HeadCircuit, target: Target, name: str, gap: int, max_readout_error: float = GOOD
+) -> list[Placement]:
     """Return a placement for each setting, with ``gap`` idle qubits between tiles."""
     check_width(head, target.num_qubits, name)
     chip, gate_head = chip_graph(target), gate_level_head(head)
-    parts = list(usable_parts(chip))
+    parts = list(usable_parts(chip, max_readout_error))
     region = parts[-1].subgraph(max(nx.connected_components(parts[-1]), key=len, default=()))
     if chip.edges:
         check_width(head, len(region), name)

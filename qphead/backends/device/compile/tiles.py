@@ -14,7 +14,7 @@ from qphead.backends.device.compile.router import Route
 Tile = tuple[int, ...]
 
 # The highest error rate of a good qubit or coupler, and of one that is usable at all.
-_GOOD, _WORKING = 0.05, 0.5
+GOOD, WORKING = 0.05, 0.5
 # On a device whose readout is poor throughout, "good" is within this factor of the median.
 _GOOD_TO_MEDIAN = 3.0
 # A tile is used if its summed error is at most this many times that of the median tile.
@@ -23,13 +23,15 @@ _WORST_TO_MEDIAN = 2.0
 _BEAM = 8
 
 
-def usable_parts(chip: nx.Graph) -> Iterator[nx.Graph]:
+def usable_parts(chip: nx.Graph, max_readout_error: float = GOOD) -> Iterator[nx.Graph]:
     """Yield the good qubits and couplers, then all that work at all."""
     typical = np.median([error for _, error in chip.nodes(data="readout")])
-    for bound in (np.clip(_GOOD_TO_MEDIAN * typical, _GOOD, _WORKING), _WORKING):
-        part = chip.copy()
+    for bound in (np.clip(_GOOD_TO_MEDIAN * typical, GOOD, WORKING), WORKING):
+        part, bounds = chip.copy(), {"pulse": bound, "readout": max(bound, max_readout_error)}
         part.remove_edges_from([(u, v) for u, v, e in chip.edges(data="error") if e > bound])
-        part.remove_nodes_from([q for q, e in chip.nodes(data=True) if max(e.values()) > bound])
+        part.remove_nodes_from(
+            [q for q, e in chip.nodes(data=True) if any(e[k] > bounds[k] for k in bounds)]
+        )
         yield part
 
 

@@ -60,6 +60,7 @@ class Request(BaseModel):
     readout_correction: bool
     rescaling: bool
     gap: int
+    max_readout_error: float = 0.05
     circuits: str
     shape: tuple[PositiveInt, ...]
 

@@ -27,7 +27,7 @@ from qphead.circuits.probabilities import span, walsh_hadamard
 # drawn too, from the distribution of outcomes; beyond, they are taken to be independent.
 _MAX_JOINT_BITS = 10
 # The draws are bounded in the terms that are kept, and in the outcomes that they are made from.
-_MOST_DRAWS, _MOST_TERMS, _MOST_OUTCOMES = 128, 2**22, 2**25
+_MOST_DRAWS, _MOST_TERMS, _MOST_OUTCOMES = 128, 2**23, 2**25
 _OUTCOMES_AT_ONCE = 2**20
 # References are chosen for their large terms, whose mean square is about this many times the usual.
 _REFERENCE_GAIN = 3.0

@@ -36,6 +36,10 @@ def predict_files(
     boxes: str | Path | None = None,
     top_k: int = 10,
     min_score: float = MIN_DETECTION_SCORE,
+    min_relation_score: float | None = None,
+    both_directions: bool = False,
+    balance: float = 0.0,
+    nms: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Yield each input's scene graph as plain values. All inputs are checked before the first.
 
@@ -44,8 +48,12 @@ def predict_files(
         inputs: Photos, JSON files of boxes with labels, or folders of either.
         out: Where to write NAME.json, NAME.png and NAME.graphml. Only earlier outputs are replaced.
         boxes: A JSON file with the photos' boxes, and perhaps their labels.
-        top_k: How many triplets to keep.
+        top_k: How many triplets to keep at most.
         min_score: For a photo alone, the detector's least score of a box.
+        min_relation_score: The least score of a triplet; by default the run's.
+        both_directions: Also keep the weaker of the two triplets between two objects.
+        balance: As for `TrainedModel.predict`.
+        nms: The same.
     """
     files = list(dict.fromkeys(f for path in inputs for f in _expand(Path(path).expanduser())))
     jobs = _jobs(files, boxes)
@@ -58,7 +66,8 @@ def predict_files(
     for job, paths in zip(jobs, targets, strict=True):
         photo = job.photo and read_photo(job.photo, PHOTO_SIDE, upright=job.given is None)
         given = job.given.model_dump() if job.given else {}
-        graph = model.named(model.predict(photo, **given, min_score=min_score), top_k)
+        guess = model.predict(photo, **given, min_score=min_score, balance=balance, nms=nms)
+        graph = model.named(guess, top_k, min_relation_score, both_directions)
         content = {
             "format": FORMAT,
             "source": str(job.source),

@@ -17,9 +17,12 @@ from qphead.experiments.evaluation import split_for
 from sgg_backbone import load_dataset
 from sgg_backbone.data import write_coco
 from sgg_backbone.features import Vision
+from sgg_backbone.features.detectors import Detections
+from sgg_backbone.features.vision import OnePhoto
 from tests.tiny_vision import painted_dataset, save_detector, save_extractor
 
 QUICK = {"training.epochs": 2, "training.validations": 1, "head.name": "mlp"}
+UNCUT = "--min-relation-score", 0, "--both-directions"
 GIVEN = {"boxes": [[20, 20, 60, 90], [30, 10, 50, 25]], "labels": ["person", "hat"]}
 
 
@@ -68,8 +71,34 @@ def test_sgdet_on_perfect_detections_learns_their_labels_and_drops_the_false_one
     assert 0.9 * len(truth.boxes) <= len(seen.boxes) <= len(truth.boxes)
     plain = evaluate(world.root / "predcls", world.data)
     result = run("evaluate", world.root / "sgdet", world.data)
-    assert result["task"] == "sgdet"
+    assert (result["task"], result["boxes_detected"]) == ("sgdet", 1)
     assert result["ng-R@100"] > 0.5 * plain["ng-R@100"] > 0
+
+
+def test_saved_detections_score_as_their_run_does(world, tmp_path):
+    options = world.data, "--protocol", "vrd"
+    file = tmp_path / "test.jsonl"
+    expected = run("evaluate", world.root / "sgdet", *options, "--save-predictions", file)
+    found = run("evaluate", "--predictions", file, *options)
+    keys = [key for key in expected if "@" in key or key == "boxes_and_labels_detected"]
+    assert [found[key] for key in keys] == [expected[key] for key in keys]
+    assert found["phrase-ng-R@100"] >= found["ng-R@100"] > 0
+
+
+@pytest.mark.parametrize("task", ["predcls", "sgdet"])
+def test_an_object_that_is_detected_twice_is_one_node(world, monkeypatch, task):
+    boxes = [
+        [10, 10, 60, 90],
+        [11, 10, 60, 88],
+        [15, 12, 50, 50],
+        [15, 12, 50, 50],
+        [20, 70, 28, 80],
+    ]
+    names = np.array(["person", "dog", "person", "hat", "person"], object)
+    found = Detections(np.float32(boxes), names, np.linspace(0.95, 0.7, 5, dtype=np.float32))
+    monkeypatch.setattr(OnePhoto, "detect", lambda self, scenes: [found])
+    guess = qphead.load(world.root / task).predict(world.photo)
+    assert guess.boxes.tolist() == [boxes[0], boxes[3], boxes[4]]
 
 
 def test_sgcls_never_reads_the_annotated_labels(world):
@@ -101,7 +130,7 @@ def test_a_copied_run_writes_three_files_a_photo(world, tmp_path, monkeypatch):
         photo.save(tmp_path / "in/phone.JPG", exif=exif)
     command = ["predict", tmp_path / "run", tmp_path / "in", "--detector", world.detector]
     for _ in range(2):  # The second time, its own picture lies among the photos.
-        (graph,) = run(*command, "--out", tmp_path / "in", "--top", 2)["graphs"]
+        (graph,) = run(*command, "--out", tmp_path / "in", "--top", 2, *UNCUT)["graphs"]
     names = {file.name for file in (tmp_path / "in").iterdir()}
     assert names == {"phone.JPG", "phone.json", "phone.png", "phone.graphml"}
     assert graph["size"] == [photo.height, photo.width]
@@ -134,7 +163,7 @@ def test_no_object_or_one_gives_an_empty_graph(world, task):
 
 def test_boxes_with_labels_need_no_photo_and_zero_shot_is_marked(world, tmp_path):
     (tmp_path / "scene.json").write_text(json.dumps(GIVEN))
-    (graph,) = run("predict", world.root / "predcls", tmp_path / "scene.json")["graphs"]
+    (graph,) = run("predict", world.root / "predcls", tmp_path / "scene.json", *UNCUT)["graphs"]
     model = qphead.load(world.root / "predcls")
     classes, predicates = model.vocabulary.classes, model.vocabulary.predicates
     seen = {

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import qphead
-from qphead.experiments import evaluate, predict_files
+from qphead.experiments import RunFolder, evaluate, predict_files
 from qphead.experiments.runs.storage import read_tensors, write_tensors
-from sgg_backbone import DataError, Evaluator, Vocabulary
+from sgg_backbone import DataError, Evaluator, SceneGraph, Scenes, Vocabulary
+from sgg_backbone.inference import predict_logits
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 BOXES = [[100, 100, 160, 250], [112, 88, 148, 110], [300, 200, 440, 270]]
@@ -60,18 +62,45 @@ def test_digits_in_a_file_are_a_name_first_and_else_an_index(model, tmp_path):
 
 
 def test_the_head_can_be_run_apart(model, dataset):
-    model, scenes = replace(model, balance=0.7), dataset.split("test")
-    guess = model.predict(boxes=scenes[3].boxes, labels=scenes[3].labels)
+    scenes = dataset.split("test")
+    guess = model.predict(boxes=scenes[3].boxes, labels=scenes[3].labels, balance=0.7)
     pairs = [(3, *pair) for pair in guess.pairs]
-    scores = model.scores(model.head(model.head_inputs(scenes, pairs)), scenes, pairs)
+    scores = model.scores(model.head(model.head_inputs(scenes, pairs)), scenes, pairs, balance=0.7)
     np.testing.assert_allclose(scores, guess.predicate_scores, atol=1e-5)
+
+
+def test_predict_gives_the_softmax_whatever_the_runs_balance_and_nms(model):
+    model = replace(model, balance=0.7)
+    graph = SceneGraph([*BOXES, np.add(BOXES[0], 1)], [1, 2, 3, 1], [])
+    guess = model.predict(boxes=graph.boxes, labels=graph.labels)
+    raw = next(predict_logits(model.backbone, Scenes.from_graphs([graph])))
+    np.testing.assert_allclose(guess.predicate_scores, softmax(raw.predicate_scores, 1), atol=1e-6)
+    for asked in ({"balance": 0.7}, {"nms": True}):
+        other = model.predict(boxes=graph.boxes, labels=graph.labels, **asked)
+        assert not np.allclose(other.predicate_scores, guess.predicate_scores)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        model.predict(boxes=graph.boxes, labels=graph.labels, balance=2)
+
+
+def test_weak_relations_are_left_out_by_the_cut_that_validation_chose(model, run):
+    assert model.min_relation_score == RunFolder(run).history().best.min_relation_score
+    assert qphead.load(FORMAT_1 / "cfen").min_relation_score == 0.35
+    guess = model.predict(boxes=BOXES, labels=[1, 2, 3], scores=[1, 0.5, 0.8])
+    model = replace(model, min_relation_score=guess.one_way().top_triplets(3).scores[1])
+    assert len(model.named(guess).to_dict()["relations"]) == 2
+    assert model.named(guess).to_networkx().size() == 2
+    assert len(model.named(guess).draw().axes[1].patches) == 4
+    one_way, both = (model.named(guess, 10, 0, each).to_networkx() for each in (False, True))
+    assert (one_way.size(), both.size()) == (3, 6)
+    assert all(both[a][b]["score"] >= both[b][a]["score"] for a, b in one_way.edges)
 
 
 def test_evaluate_scores_what_predict_returns(model, dataset):
     seen = dataset.split("train").triplet_counts()[:, :3]
     evaluator = Evaluator(dataset.vocabulary.num_predicates, seen_triplets=seen)
     for scene in dataset.split("test"):
-        evaluator.update(model.predict(boxes=scene.boxes, labels=scene.labels), scene)
+        guess = model.predict(None, scene.boxes, scene.labels, balance=model.balance, nms=True)
+        evaluator.update(guess, scene)
     assert evaluate(model, dataset).items() >= evaluator.compute().items()
 
 
@@ -126,5 +155,6 @@ def test_statistics_that_build_no_model_are_named(run, tmp_path, width):
 def test_a_stored_run_of_the_first_format_predicts_as_it_did(name):
     """The folders were trained once on synthetic scenes. Never write them anew."""
     expected = json.loads((FORMAT_1 / "expected.json").read_text())[name]
-    guess = qphead.load(FORMAT_1 / name).predict(boxes=BOXES, labels=["person", "hat", "table"])
+    model = qphead.load(FORMAT_1 / name)
+    guess = model.predict(boxes=BOXES, labels=["person", "hat", "table"], balance=model.balance)
     np.testing.assert_allclose(guess.predicate_scores, expected, atol=1e-5)

@@ -48,8 +48,8 @@ def annotated_pair_ranks(prediction: Prediction, truth: SceneGraph, k: int) -> n
 def detected_ends(prediction: Prediction, truth: SceneGraph) -> np.ndarray:
     """Return ``[2, r]``: whether both ends of an annotation have a box, and one of their class."""
     near = box_iou(truth.boxes, prediction.boxes) >= MIN_IOU
-    found = np.stack([near, matching_boxes(prediction, truth)]).any(2)
-    return found[:, truth.relations[:, :2]].all(2)
+    found = np.stack([near.any(1), matching_boxes(prediction, truth).any(1)])
+    return found[:, truth.relations[:, 0]] & found[:, truth.relations[:, 1]]
 
 
 def matching_boxes(prediction: Prediction, truth: SceneGraph) -> np.ndarray:

@@ -70,12 +70,12 @@ def _entries(content: Any, photos: list[str]) -> Iterator[Entry]:
             if "rel_all_scores" in image:
                 fields |= {"pairs": image["rel_pairs"], "predicate_scores": image["rel_all_scores"]}
             else:  # It is most of the file, so people take it out.
-                columns = (
+                columns: tuple[list[Any], ...] = (
                     image["rel_pairs"],
                     image.get("rel_labels", []),
                     image.get("rel_scores", []),
                 )
-                if len(set(map(len, columns))) > 1:
+                if len({len(column) for column in columns}) > 1:
                     raise DataError("it needs rel_all_scores, or each pair's label and score.")
                 fields["relations"] = [(*pair, *rest) for pair, *rest in zip(*columns, strict=True)]
             yield validated(fields, Entry)

@@ -75,7 +75,9 @@ class PredictionFile:
     def _scale(self, entry: Entry, size: np.ndarray | None) -> np.ndarray:
         """Return the factors from an entry's x and y to those of an image of this ``size``."""
         if not self._resize:
-            return np.ones(2) if size is None or not entry.size else size / np.float32(entry.size)
+            if size is None or not entry.size:
+                return np.ones(2)
+            return size / np.array(entry.size, np.float32)
         if size is None:
             raise DataError(
                 "Scene-Graph-Benchmark's boxes lie in a resized photo, so the data must give each "

@@ -64,7 +64,7 @@ def gates() -> None:
         row: list[object] = [name]
         measured = layer.definition.circuit.measure_all(inplace=False)
         for device in devices:
-            found = backends.plan(layer.with_backend(device), torch.ones(layer.in_features))
+            found = backends.plan(layer.with_backend(device), torch.ones(100, layer.in_features))
             plain = min(
                 transpile(
                     measured, device, optimization_level=3, seed_transpiler=seed

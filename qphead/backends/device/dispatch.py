@@ -137,15 +137,19 @@ class Dispatcher:
             permission.require(request.device)
         if self.refusal:
             raise ValueError(f"{self.refusal} Nothing was sent.")
-        fidelity = 1.0
-        if self.fits_states:
-            angles, fidelity = gate_level_head(self.head).with_ladder(angles)
         experiments, jobs = self.workload(angles)
         if self.executor.address.paid:
             check_compiled(self.head, experiments)
         else:
             check_covered(self.executor.backend, [each.data for each in experiments])
         self.executor.check_runnable(each.data for each in experiments)
+        fidelity = 1.0
+        if self.fits_states:
+            # Fits can take minutes, so any question or refusal comes before them.
+            if self.executor.address.paid:
+                permission = permission.ahead(request.device, [j.estimated_seconds for j in jobs])
+            angles, fidelity = gate_level_head(self.head).with_ladder(angles)
+            experiments, jobs = self.workload(angles)
         experiments = [
             with_references(each, placement.setting, gate_level_head(self.head).num_angles)
             for each, placement in zip(experiments, self.placements, strict=True)

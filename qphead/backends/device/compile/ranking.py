@@ -8,7 +8,7 @@ import numpy as np
 from qphead.backends.device.compile.router import Couplers, Route, on_a_line, on_the_chip, unrouted
 from qphead.backends.gate_level import GateLevelHead, Setting
 
-# So that compiling stays quick, a head's settings share this many two-qubit gates' worth of routing tries.
+# So that compiling stays quick, a head's settings share this many two-qubit gates' worth of tries.
 _GATES_FOR_ALL_TRIES, _GATES_A_TRY = 10_000, 30
 _TRIES = (2, 96)
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -145,3 +145,10 @@ class Permission:
                 f"Not confirmed, so nothing was sent to {device}. Give --yes or a budget."
             )
         return self.ledger.reserve(estimates)
+
+    def ahead(self, device: str, estimates: Sequence[float]) -> "Permission":
+        """Ask or refuse now, and charge nothing. The result does not ask again for this much."""
+        for allowance in self.grant(device, estimates):
+            self.ledger.refund(allowance)
+        ask = self.confirm
+        return replace(self, confirm=ask and (lambda time: time <= sum(estimates) or ask(time)))

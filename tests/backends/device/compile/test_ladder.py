@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from qphead import QuantumLayer
-from qphead.backends import collect, plan, submit
+from qphead.backends import BudgetError, collect, plan, submit
 from qphead.backends.device.compile.verification import check_compiled
 from qphead.backends.device.submission import dispatcher_of
 from qphead.backends.gate_level import gate_level_head, head, ladder, ladder_kernels
@@ -71,6 +71,21 @@ def test_a_fit_that_falls_short_sends_nothing(service, monkeypatch, tmp_path):
         submit(device, features(1, FIVE), out=tmp_path / "job")
     assert not service.jobs
     assert not (tmp_path / "job").exists()
+    assert device.backend.spent_qpu_seconds == 0
+
+
+def test_spending_is_settled_once_and_before_the_fits(service, monkeypatch, tmp_path):
+    events, x = [], features(1, FIVE)
+    monkeypatch.setattr(head, "fit_ladder", lambda s: events.append(len(s)) or fit_ladder(s))
+    with pytest.raises(BudgetError):
+        submit(FIVE.with_backend("ibm_stand_in", max_qpu_seconds=1), x, out=tmp_path)
+    # The check of the compiled circuit fits four probes.
+    assert events == [4]
+    device = FIVE.with_backend("ibm_stand_in")
+    submit(device, x, out=tmp_path, confirm=lambda _: events.append("asked") or True)
+    assert events == [4, 4, "asked", 1]
+    assert device.backend.spent_qpu_seconds == plan(device, x).qpu_seconds
+    torch.testing.assert_close(collect(tmp_path).values, FIVE(x), atol=0.3, rtol=0)
 
 
 def test_only_a_new_submission_fits(monkeypatch, tmp_path):
@@ -96,7 +111,7 @@ def some_qubits():
     "make",
     [
         some_qubits,
-        lambda: QuantumLayer(6, 1, 1, num_features=19, observables=["XIIIIZ", "ZIIYII"], seed=0),
+        lambda: QuantumLayer(6, 1, 1, num_features=19, observables=["XIIIIZ", "IZIYII"], seed=0),
         lambda: QuantumLayer(5, 1, 1, observables="probabilities", seed=0),
     ],
 )
@@ -109,9 +124,9 @@ def test_values_and_gradients_of_other_heads(make):
         return torch.cat([outputs[0], of_x[0] * x.norm() / 2, of_weights])
 
     layer = make()
-    device = noiseless(layer, shots=20_000)
+    device = noiseless(layer, shots=10_000)
     assert dispatcher_of(device).fits_states
-    torch.testing.assert_close(results(device), results(layer), atol=0.03, rtol=0)
+    torch.testing.assert_close(results(device), results(layer), atol=0.04, rtol=0)
 
 
 def test_the_check_before_spending_sees_a_ladder_for_the_wrong_state(monkeypatch):

@@ -1,12 +1,15 @@
 """Measure the device backends on FakeFez: ``python -m benchmarks.hardware PART``.
 
 errors       The outputs' error by the plain route, and with each kind of mitigation.
+coverage     How often 95% intervals hold the exact value, and the forecast error, on three devices.
+speed        The time of a call on a simulated device.
 model        The noise-aware backend against Aer, and its time against the exact backend's.
 fine-tuning  What training on the noise-aware backend gains: needs --run and --data.
 """
 
 import argparse
 import tempfile
+import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -90,6 +93,42 @@ def errors() -> None:
     print_table(["route", "CZ", "RMSE", "slope"], rows, f"100 heads at {SHOTS:,} shots")
 
 
+@torch.no_grad()
+def coverage(shots: int) -> None:
+    rows = []
+    for device in ("fake_fez", "fake_kingston", "fake_torino"):
+        for num_qubits, samples in ((4, 50), (6, 25), (8, 12)):
+            layer = QuantumLayer(num_qubits, seed=0)
+            x, remote = features(samples, layer), layer.with_backend(device, shots=shots)
+            with tempfile.TemporaryDirectory() as folder:
+                result = backends.collect(backends.submit(remote, x, out=folder))
+            covered = ((result.values - layer(x)).abs() < 1.96 * result.errors).float().mean()
+            planned = backends.plan(remote, x)
+            assert planned.forecast is not None
+            errors = rmse(result.values, layer(x)), f"{planned.forecast.error:.4f}"
+            rows.append([device, num_qubits, f"{planned.signal:.2f}", f"{covered:.1%}", *errors])
+    columns = ["device", "qubits", "signal", "covered", "RMSE", "forecast"]
+    print_table(columns, rows, f"Amplitude heads with two SEL layers, at {shots:,} shots")
+
+
+@torch.no_grad()
+def speed() -> None:
+    rows = []
+    for name, layer, calls in (
+        ("4 qubits, amplitude", QuantumLayer(seed=0), ("first", "later")),
+        ("10 qubits, angle", QuantumLayer(10, encoding="angle", seed=0), ("first",)),
+    ):
+        device, x = layer.with_backend("fake_fez"), features(20, layer)
+        # Numba loads its kernels once for a process, whatever the backend.
+        layer(x)
+        for call in calls:
+            began = time.perf_counter(), time.process_time()
+            device(x)
+            seconds = time.perf_counter() - began[0], time.process_time() - began[1]
+            rows.append([name, call, *(f"{each:.2f}" for each in seconds)])
+    print_table(["head", "call", "seconds", "CPU seconds"], rows, "20 samples, 4 heads, fake_fez")
+
+
 def milliseconds(layer: QuantumLayer, x: Tensor) -> float:
     def step() -> None:
         torch.autograd.grad(layer(x).sum(), (x, layer.weight))
@@ -163,14 +202,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["errors", "model", "fine-tuning"])
+    parser.add_argument("part", choices=["errors", "coverage", "speed", "model", "fine-tuning"])
     parser.add_argument("--run", type=Path)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--shots", type=int, default=16_384)
     arguments = parser.parse_args()
-    if arguments.part != "fine-tuning":
-        {"errors": errors, "model": model}[arguments.part]()
+    if arguments.part == "coverage":
+        coverage(arguments.shots)
+    elif arguments.part != "fine-tuning":
+        {"errors": errors, "speed": speed, "model": model}[arguments.part]()
     elif arguments.run and arguments.data:
         fine_tuning(arguments.run, arguments.data, arguments.epochs, arguments.seeds)
     else:

@@ -107,11 +107,28 @@ def test_a_real_device_needs_a_yes(run, tmp_path, monkeypatch):
             qphead(*command, *more, "--out", tmp_path / "a", typed=typed)
     assert not service.jobs
     prompt = qphead(*command, "--out", tmp_path / "a", typed="y\n").stderr
-    assert re.search(r"\d+ QPU seconds.*signal.* is 0\.\d\d\. Send it", prompt)
+    said = " ".join(prompt.split())
+    assert re.search(r"\d+ QPU seconds.*signal.* is 0\.\d\d\. At 64 shots, .*agree.* Send it", said)
     assert not as_json(*command, "--out", tmp_path / "a")["simulated"]
     assert len(service.jobs) == 1
     assert as_json(*command, "--out", tmp_path / "b", "--yes")["qpu_seconds"] == 1
     assert len(service.jobs) == 2
+
+
+def test_an_agreement_chooses_the_shots_once(run, tmp_path, monkeypatch):
+    options = [run, "data", "--backend", "fake_manila", "--pairs", 60, "--agreement", 0.9]
+    planned = as_json("hardware", "plan", *options)
+    assert (planned["branches"], planned["branch_runs"]) == (2, [2, 1])
+    found = as_json("hardware", "run", *options, "--out", tmp_path)
+    assert found["forecast"] == planned["forecast"]
+    assert (found["shots"], found["executions"]) == (planned["shots"], planned["executions"])
+    assert found["agreement"] == pytest.approx(0.9, abs=0.1)
+    assert found["expectation_rmse"] == pytest.approx(found["forecast"]["error"], rel=0.2)
+    # By the time a run is repeated, the device's calibration may ask for other shots.
+    monkeypatch.delattr(Trial, "_plan")
+    assert "forecast agreement" in qphead("hardware", "run", *options, "--out", tmp_path).stdout
+    with pytest.raises(ValueError, match="either shots or agreement"):
+        qphead("hardware", "plan", *options, "--shots", 10)
 
 
 def test_a_finished_folder_is_only_read(run, tmp_path, monkeypatch):

@@ -52,11 +52,24 @@ def test_intervals_cover_the_exact_values(layers, size, options, tmp_path):
     result = collect(submit(device, x, out=tmp_path))
     misses = (result.values - exact(x)) / result.errors
     assert (misses.abs() < 1.96).float().mean() > 0.9
-    assert misses.square().mean().sqrt() > 0.5
-    assert result.signal == pytest.approx(plan(device, x).least_signal, abs=0.15)
+    slope = (result.values * exact(x)).sum() / exact(x).square().sum()
+    assert slope.item() == pytest.approx(1, abs=0.08)
+    # Near the identity, the error bars allow for references that are unlike their circuits.
     if size == 1:
-        slope = (result.values * exact(x)).sum() / exact(x).square().sum()
-        assert slope.item() == pytest.approx(1, abs=0.12)
+        assert misses.square().mean().sqrt() > 0.5
+        assert result.signal == pytest.approx(plan(device, x).least_signal, abs=0.15)
+
+
+def test_calibration_keeps_its_precision_with_few_shots(tmp_path):
+    exact = QuantumLayer(2, 2, 1, seed=0)
+    x, signals = features(1, exact), []
+    for seed in range(8):
+        layer = exact.with_backend("fake_manila", shots=16, seed=seed)
+        result = collect(submit(layer, x, out=tmp_path / str(seed)))
+        signals.append(result.signal)
+    assert result.executions == 16 + 10 * 1024
+    # Eight references of 16 shots each would leave 0.1.
+    assert np.std(signals) < 0.03
 
 
 def test_error_bars_include_the_readout_calibration(tmp_path):
@@ -74,7 +87,10 @@ def test_error_bars_include_the_readout_calibration(tmp_path):
 
 @pytest.mark.parametrize(
     ("exact", "device"),
-    [(QuantumLayer(4, 30, 2, "angle", "bel"), "fake_manila"), (QuantumLayer(8, 2, 1), "fake_fez")],
+    [
+        (QuantumLayer(4, 30, 2, "angle", "bel"), "fake_manila"),
+        (QuantumLayer(5, 12, 1), "fake_manila"),
+    ],
 )
 def test_a_weak_signal_is_refused_but_can_be_planned(exact, device, tmp_path):
     layer, x = exact.with_backend(device), features(1, exact)

@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.converters import circuit_to_dag, dag_to_circuit
+from qiskit.dagcircuit import DAGCircuit
 from qiskit.transpiler import CouplingMap
 from qiskit.transpiler.passes import SabreLayout, SabreSwap
 
@@ -112,7 +113,8 @@ def _search(
 
     With ``as_written``, every second try starts with qubit q on wire q.
     """
-    dag, found = circuit_to_dag(circuit), []
+    dag = circuit_to_dag(circuit)
+    found: list[tuple[int, int, DAGCircuit]] = []
     for seed, graph in enumerate(graphs):
         if as_written and not seed % 2:
             router = SabreSwap(_coupling(graph), "decay", seed, trials=trials)

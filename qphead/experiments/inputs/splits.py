@@ -12,7 +12,7 @@ from qphead.experiments.devices import choose_device
 from sgg_backbone.data import Dataset, load_dataset
 from sgg_backbone.features.detectors import DEFAULT_DETECTOR
 from sgg_backbone.features.extractors import DEFAULT_EXTRACTOR
-from sgg_backbone.features.files.lookup import images_of, observe_file
+from sgg_backbone.features.file_lookup import images_of, observe_file
 from sgg_backbone.features.files.writer import new_feature_file, write_features
 from sgg_backbone.features.networks import NetworkName
 from sgg_backbone.features.observation import Observation, observe

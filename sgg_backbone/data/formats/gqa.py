@@ -57,7 +57,7 @@ def _read(files: list[Path], source: Source) -> Dataset:
     for split, file in files_by_split(files).items():
         found.split = split
         with located(file):
-            images = [_image(*each, found) for each in source.pop_json(file).items()]
+            images = [_image(id_, each, found) for id_, each in source.pop_json(file).items()]
             found.add_split(images, [file.parent / "images"])
     return found.dataset()
 

@@ -52,7 +52,7 @@ def _find(source: Source) -> list[Path]:
 
 def _class_names(folder: Path) -> dict[str, str]:
     """Return the names of Open Images' class ids. Older lists of them have no header."""
-    names = {}
+    names: dict[str, str] = {}
     for file in named(visible(folder), r".*class.descriptions.*\.csv"):
         if table := find_table(file, lambda cells: len(cells) > 1):
             rows = [table.header, *(cells for _, cells in table.rows())]

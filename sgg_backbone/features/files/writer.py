@@ -121,10 +121,13 @@ def write_features(
         arrays["detection_counts"] = np.array(list(map(len, small["scores"])))
         lists = {"images": names, "classes": list(classes), "signature": signature}
         metadata = {key: json.dumps(each) for key, each in lists.items() if each}
+        temporary.touch()
+        mode = temporary.stat().st_mode  # The library would let only the owner read it.
         try:
             save_file(arrays, temporary, {"format": FORMAT, "extractor": extractor} | metadata)
         except SafetensorError as error:
             raise OSError(f"{path} could not be written: {error}") from None
+        temporary.chmod(mode)
         try:
             FeatureFile(temporary)
         except DataError as error:

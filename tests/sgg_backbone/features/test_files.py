@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from sgg_backbone import DataError, SceneGraph, Scenes
 from sgg_backbone.data.batches.batcher import Batcher
 from sgg_backbone.features import ImageFeatures, Vision, write_features
-from sgg_backbone.features.files.lookup import observe_file
+from sgg_backbone.features.file_lookup import observe_file
 from sgg_backbone.features.files.reader import FeatureFile
 
 BOXES = np.array([[10, 20, 110, 220], [30, 10, 70, 40], [120, 90, 330, 200]], np.float32)
@@ -45,6 +45,8 @@ def numbers(scenes):
 
 def test_detections_keep_their_own_features_after_nms(tmp_path):
     file = written(tmp_path, image("1.jpg", 10, scores=[0.2, 0.9, 0.7]), image())
+    (tmp_path / "plain").touch()
+    assert file.path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     assert isinstance(file.features.source, np.memmap)
     assert file.features.source.dtype == np.float16
     observed = observe_file(file, scenes_of(BOXES, BOXES[::-1]), max_detections=5)

@@ -21,13 +21,12 @@ class Combiner(nn.Module):
     def __init__(self, examples: Tensor) -> None:
         super().__init__()
         self.centre, self.spread = examples.mean(0), examples.std(0, correction=0).clamp(min=0.1)
-        self.layers = nn.Sequential(
-            nn.Linear(examples.shape[1], _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 1)
-        )
+        self.first, self.last = nn.Linear(examples.shape[1], _HIDDEN), nn.Linear(_HIDDEN, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         """Return a logit for each row of ``(..., features)``."""
-        return self.layers((features - self.centre) / self.spread)[..., 0]
+        hidden = self.first((features - self.centre) / self.spread)
+        return self.last(functional.silu(hidden))[..., 0]
 
     @torch.no_grad()
     def block(self, features: Sequence[Tensor]) -> Tensor:
@@ -35,7 +34,7 @@ class Combiner(nn.Module):
 
         A feature that is constant along an axis goes through the first layer before it is spread.
         """
-        first, _, last = self.layers
+        first, last = self.first, self.last
         weight = first.weight / self.spread
         rows, columns = torch.broadcast_shapes(*(each.shape for each in features))
         by_row = (first.bias - weight @ self.centre)[:, None].repeat(1, rows)

@@ -74,16 +74,27 @@ def plausible_mask(
     sampled = torch.arange(classes)[:: 1 + classes // 256]
     thinning = 1 + len(sampled) * cells_each // _QUANTILE_SAMPLE
     rng = np.random.default_rng(0)
-    sample = []
+    sample, scored, done = [], [], torch.zeros(classes, dtype=torch.bool)
     subjects = sampled if thinning > 1 else torch.arange(classes)
     for some in _chunks(subjects, cells_each, "Finding the cut"):
-        scores = scorer(some).numpy().ravel()
-        sample.append(scores if thinning == 1 else rng.choice(scores, len(scores) // thinning))
+        scores = scorer(some)
+        flat = scores.numpy().ravel()
+        sample.append(flat if thinning == 1 else rng.choice(flat, len(flat) // thinning))
+        if len(subjects) * cells_each <= MAX_DENSE_TRIPLETS:  # They need not be scored again.
+            scored.append((some, scores))
+            done[some] = True
     quantile = np.quantile(np.concatenate(sample), reduction, method="lower")
     threshold = {0.0: -np.inf, 1.0: np.inf}.get(reduction, quantile)
 
     packed = np.zeros((num_classes, num_classes, num_predicates // 8 + 1), np.uint8)
-    for some in _chunks(torch.arange(classes), cells_each, "Scoring triplets"):
-        kept = (scorer(some) > threshold).mT.numpy()
+
+    def pack(some: torch.Tensor, scores: torch.Tensor) -> None:
+        kept = (scores > threshold).mT.numpy()
         packed[some.numpy() + 1, 1:] = np.packbits(np.pad(kept, [(0, 0), (0, 0), (1, 0)]), axis=2)
+
+    while scored:
+        pack(*scored.pop())
+    if not done.all():
+        for some in _chunks(torch.arange(classes)[~done], cells_each, "Scoring triplets"):
+            pack(some, scorer(some))
     return packed

@@ -184,7 +184,9 @@ def test_a_large_space_is_cut_near_its_quantile(monkeypatch):
     monkeypatch.setattr(space, "_QUANTILE_SAMPLE", 20_000)
     scores = torch.as_tensor(np.random.default_rng(0).normal(size=(300, 3, 300)))
     packed = plausible_mask(lambda subjects: scores[subjects], 301, 3)
-    assert np.unpackbits(packed).sum() / scores.numel() == pytest.approx(0.15, abs=0.01)
+    kept = torch.as_tensor(np.unpackbits(packed, axis=2)[1:, 1:, 1:4] > 0).mT
+    assert kept.sum() / scores.numel() == pytest.approx(0.15, abs=0.01)
+    assert scores[kept].min() > scores[~kept].max()
 
 
 @pytest.mark.parametrize(
@@ -221,5 +223,5 @@ def test_a_terminal_shows_each_stage(world, monkeypatch):
     monkeypatch.setattr(fit, "_MAX_STEPS", 1)
     monkeypatch.setattr(progress, "console", Console(file=io.StringIO(), force_terminal=True))
     plausible_mask(fit.fit_scorer(world[0], *world[1]), 13, 6)
-    stages = "Plausibility networks", "Count features", "Finding the cut", "Scoring triplets"
+    stages = "Plausibility networks", "Count features", "Finding the cut"
     assert all(stage in progress.console.file.getvalue() for stage in stages)

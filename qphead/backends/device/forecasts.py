@@ -218,7 +218,7 @@ class Forecaster:
 def _first(holds: Callable[[int], bool], most: int) -> int:
     """Return the fewest shots for which a condition holds, given that it does for ``most``."""
     fails = LEAST_SHOTS - 1
-    while most - fails > max(1, most // 1000):
+    while most - fails > 1:
         middle = max(math.isqrt(fails * most), fails + 1)
         fails, most = (fails, middle) if holds(middle) else (middle, most)
     return most

@@ -23,9 +23,9 @@ from qphead.backends.gate_level.counts import bit_table, bitmasks, parities
 from qphead.circuits import HeadCircuit, MeasurementGroup, Observables
 from qphead.circuits.probabilities import span, walsh_hadamard
 
-# The terms of one circuit share its shots. Up to this many measured qubits their correlations are
-# drawn too, from the distribution of outcomes; beyond, they are taken to be independent.
-_MAX_JOINT_BITS = 10
+# The terms of one circuit share its shots. For probabilities, and up to this many measured qubits,
+# their correlations are drawn too. Beyond, they are taken to be independent.
+_MAX_JOINT_BITS = 8
 # The draws are bounded in the terms that are kept, and in the outcomes that they are made from.
 _MOST_DRAWS, _MOST_TERMS, _MOST_OUTCOMES = 128, 2**23, 2**25
 _OUTCOMES_AT_ONCE = 2**20
@@ -108,10 +108,10 @@ class _SettingErrors:
         else:
             self.terms = _exact_terms(head, setting.group.basis, masks, features, weights)
             unit = rng.standard_normal((count, *self.terms.shape), np.float32)
-        self._shot_noise = unit * np.sqrt(np.maximum(1 - (signal * self.terms) ** 2, 0)) / signal
-        self._misfits = (
-            rng.standard_normal(unit.shape, np.float32) * self._pilot.misfit[self._tiles]
-        )
+        deviations = np.sqrt(np.maximum(1 - (signal * self.terms) ** 2, 0)) / signal
+        self._shot_noise = np.multiply(unit, deviations, dtype=np.float32)
+        self._misfits = rng.standard_normal(unit.shape, np.float32)
+        self._misfits *= self._pilot.misfit[self._tiles]
         self._calibration = rng.standard_normal((count, 3, *predicted.shape))
 
     def draws(self, shots: int) -> Iterator[np.ndarray]:
@@ -186,5 +186,6 @@ def _correlated(
         )
         found = (noise.reshape(-1, size) @ table).reshape(count, *means.shape)
         found -= noise.sum(axis=2, keepdims=True) * means
-        parts.append(found / np.sqrt(np.maximum(1 - means**2, 1e-6)))
+        found /= np.sqrt(np.maximum(1 - means**2, 1e-6))
+        parts.append(found)
     return np.concatenate(parts, axis=1)

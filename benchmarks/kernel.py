@@ -7,7 +7,6 @@ metric: ``metric_tensor`` beside PennyLane's two full metrics, for angle encodin
 Everything is float64, and each result is compared with the peer's.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,9 +16,8 @@ import numpy as np
 import torch
 from qiskit.circuit.library import zz_feature_map
 
-from benchmarks.processes import in_fresh_process, peak_bytes
+from benchmarks.processes import in_fresh_process, peak_bytes, run_parts
 from qphead import QuantumLayer
-from qphead.arguments import choice
 from qphead.cli.output import print_table
 from qphead.diagnostics import metric_tensor
 from qphead.estimators import FidelityKernel
@@ -114,8 +112,4 @@ def metric() -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (speed, memory, metric)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for part in [choice("part", name, parts) for name in parser.parse_args().parts]:
-        part()
+    run_parts(__doc__, speed, memory, metric)

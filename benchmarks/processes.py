@@ -1,5 +1,6 @@
-"""Fresh processes, so that a case's peak memory is its own."""
+"""A benchmark's process: its command line, and fresh ones whose peak memory is a case's own."""
 
+import argparse
 import multiprocessing
 import os
 import resource
@@ -8,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from qphead.arguments import choice
 
 
 def in_fresh_process(job: Callable[..., Any], *arguments: Any, folder: Path = Path()) -> Any:
@@ -21,3 +24,12 @@ def peak_bytes(usage: resource.struct_rusage | None = None) -> int:
     """Return the peak memory in ``usage``; by default, this process's."""
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def run_parts(description: str | None, *parts: Callable[[], None]) -> None:
+    """Call the functions that the command line names, or all of them."""
+    named = {each.__name__: each for each in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(named))
+    for part in [choice("part", name, named) for name in parser.parse_args().parts]:
+        part()

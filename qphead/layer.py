@@ -305,11 +305,11 @@ def shallow_copy(module: M) -> M:
     return copied
 
 
-def independent_copy(layer: QuantumLayer) -> QuantumLayer:
-    """Return a layer with weights of its own, which start as this one's."""
+def independent_copy(module: M) -> M:
+    """Return a module with weights of its own, which start as this one's."""
     # A pruned layer holds its masked weights as a computed tensor, which deepcopy refuses.
-    computed = [each for each in vars(layer).values() if isinstance(each, Tensor)]
-    return deepcopy(layer, {id(each): each.detach().clone() for each in computed})
+    held = (each for part in module.modules() for each in vars(part).values())
+    return deepcopy(module, {id(t): t.detach().clone() for t in held if isinstance(t, Tensor)})
 
 
 def _under_autocast(x: Tensor) -> bool:

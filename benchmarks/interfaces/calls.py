@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from qiskit import qasm3
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
+from sklearn.datasets import make_classification
 
 import qphead
 import sgg_backbone as sgg
-from qphead import QPHead, QuantumLayer, backends, diagnostics
+from qphead import QPHead, QuantumLayer, backends, diagnostics, estimators
 from qphead.circuits import strongly_entangling_layers
 from qphead.experiments import evaluate
 
@@ -77,6 +78,26 @@ def _diagnose_layer(rows: int) -> Job:
 
 def _metric_tensor(rows: int) -> Job:
     return partial(diagnostics.metric_tensor, QuantumLayer(seed=0), torch.randn(rows, 64))
+
+
+def _diagnose(rows: int) -> Job:
+    return partial(diagnostics.diagnose, QPHead(20, 3, seed=0), torch.randn(rows, 20))
+
+
+def _table(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    return make_classification(rows, 6, n_informative=4, random_state=0)
+
+
+def _fit(kind: Callable[..., Any]) -> Call:
+    return Call(lambda rows: partial(kind(random_state=0).fit, *_table(rows)), 1000, "rows")
+
+
+def _gram_matrix(rows: int) -> Job:
+    return partial(estimators.FidelityKernel(zz_feature_map(6)), _table(rows)[0])
+
+
+def _compare(rows: int) -> Job:
+    return partial(estimators.compare_controls, *_table(rows), repeats=1, progress=False)
 
 
 def _sweep(samples: int) -> Job:
@@ -163,6 +184,11 @@ CALLS = {
     "diagnose_circuit": _by_depth(diagnostics.diagnose_circuit),
     "diagnose_layer": Call(_diagnose_layer, 5000, "rows"),
     "metric_tensor": Call(_metric_tensor, 1024, "rows"),
+    "diagnose": Call(_diagnose, 1000, "rows"),
+    "QPClassifier": _fit(estimators.QPClassifier),
+    "QPRegressor": _fit(estimators.QPRegressor),
+    "FidelityKernel": Call(_gram_matrix, 400, "rows"),
+    "compare_controls": Call(_compare, 200, "rows"),
     "sweep": Call(_sweep, 1000, "samples"),
     "profile_forward": Call(_profile, 128, "rows"),
     "load_dataset": Call(lambda _: partial(sgg.load_dataset, "data"), 2000, "images"),

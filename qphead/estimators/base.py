@@ -1,10 +1,10 @@
 """What the classifier and the regressor share: their arguments, fitting and backends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from itertools import product
+from itertools import chain, product
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -21,10 +21,10 @@ from torch import Tensor, nn
 from qphead.arguments import choice, whole_number
 from qphead.backends import BackendLike, DeviceBackend, ExactBackend
 from qphead.circuits import AnsatzLike, EncodingLike, ObservablesLike
-from qphead.estimators.heads import HEADS, initial_head
+from qphead.estimators.heads import HEADS, HeadMaker
 from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import QPHead, layer_of
-from qphead.layer import QuantumLayer
+from qphead.layer import QuantumLayer, independent_copy
 
 _LAYER_OPTIONS = (
     *("num_qubits", "num_layers", "num_heads"),
@@ -43,7 +43,8 @@ class _Candidate(NamedTuple):
     steps: int
     head: nn.Module
     trainer: Trainer
-    projection: bool
+    scaler: StandardScaler
+    rows: Rows
 
 
 @dataclass(eq=False, repr=False)
@@ -63,6 +64,7 @@ class HeadEstimator(BaseEstimator):
     projection: bool | str = "auto"
     learning_rate: float | Sequence[float] = 0.01
     alpha: float | Sequence[float] = 3.0
+    n_init: int = 8
     max_steps: int | None = None
     batch_size: int = 128
     validation_fraction: float = 0.2
@@ -88,41 +90,34 @@ class HeadEstimator(BaseEstimator):
     def _fit(self, x: np.ndarray, y: Tensor, num_outputs: int, weight: np.ndarray) -> None:
         seed = int(check_random_state(self.random_state).randint(2**31))
         name = choice("head", self.head, {each: each for each in HEADS})
-        layer, trainers = self.initial_layer(seed), self._trainers(seed)
-        scalers = {
-            projects: StandardScaler(with_mean=projects, with_std=projects).fit(x)
-            for projects in self._projections(x.shape[1])
-        }
-        rows = {
-            projects: Rows(_float32(scaler.transform(x)), y.clone(), _float32(weight))
-            for projects, scaler in scalers.items()
-        }
-        split = self._split(y, seed)
+        maker = HeadMaker(name, self.initial_layer(seed), num_outputs, seed)
+        trainers, starts = self._trainers(seed), whole_number("n_init", self.n_init)
+        projections, split = self._projections(x.shape[1]), self._split(y, seed)
         steps = self._max_steps(len(x), split is not None)
 
-        def trained(projects: bool, trainer: Trainer) -> _Candidate:
-            own = rows[projects]
-            head = initial_head(name, layer, own.x, num_outputs, projects, seed)
-            train, held_out = map(own.take, split) if split else (own, None)
-            return _Candidate(*trainer.run(head, train, steps, held_out), head, trainer, projects)
+        def candidates(projects: bool) -> Iterator[_Candidate]:
+            scaler = StandardScaler(with_mean=projects, with_std=projects).fit(x)
+            rows = Rows(_float32(scaler.transform(x)), y.clone(), _float32(weight))
+            train, held_out = map(rows.take, split) if split else (rows, None)
+            start = maker.best_start(train, projects, starts, trainers[0])
+            for trainer in trainers:
+                head = independent_copy(start)
+                error, reached = trainer.run(head, train, steps, held_out)
+                yield _Candidate(error, reached, head, trainer, scaler, rows)
 
-        settings = list(product(rows, trainers))
-        if split is None:
-            best = trained(*settings[0])
-            self.n_steps_ = steps
-        else:
-            best = min((trained(*each) for each in settings), key=lambda each: each.error)
-            more = math.ceil(best.steps / 2)
-            best.trainer.run(best.head, rows[best.projection], more)
-            self.n_steps_ = best.steps + more
+        found = chain.from_iterable(map(candidates, projections))
+        best = min(found, key=lambda each: each.error) if split else next(found)
+        more = math.ceil(best.steps / 2) if split else 0
+        best.trainer.run(best.head, best.rows, more)
         if not all(each.isfinite().all() for each in best.head.parameters()):
             raise ValueError(
                 "Training gave weights that are not finite. Lower learning_rate, or with "
                 "projection=False, scale the features."
             )
-        self.head_, self.scaler_ = best.head.double().eval(), scalers[best.projection]
+        self.head_, self.scaler_ = best.head.double().eval(), best.scaler
+        self.n_steps_ = best.steps + more
         self.settings_ = {
-            "projection": best.projection,
+            "projection": best.scaler.with_std,
             "learning_rate": best.trainer.learning_rate,
             "alpha": best.trainer.alpha,
         }

@@ -1,9 +1,14 @@
 """The heads that an estimator can train, each started in the same way for standardised features."""
 
+import math
+from dataclasses import dataclass, replace
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 
 from qphead.controls import CONTROLS
+from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import MLPHead, ProjectedHead, QPHead, seeded
 from qphead.layer import QuantumLayer, independent_copy
 
@@ -11,33 +16,66 @@ HEADS = ("quantum", *CONTROLS, "linear", "mlp")
 MLP_UNITS = 100
 # The root-mean-square length of the readout's input, whatever the circuit's width and depth.
 _READOUT_NORM = 4.0
-_GAIN_ROWS = 256
+_JUDGED_ROWS = 256
+_START_STEPS, _START_RATE = 40, 0.03
+
+
+@dataclass(frozen=True)
+class HeadMaker:
+    """Makes the head of this name, in float32. ``layer`` is copied, with its weights."""
+
+    name: str
+    layer: QuantumLayer
+    num_outputs: int
+    seed: int
+
+    def best_start(self, rows: Rows, projection: bool, starts: int, trainer: Trainer) -> nn.Module:
+        """Return the head to train on these rows.
+
+        A circuit that takes the features as they are has many poor local minima, and falls into
+        one within a few dozen steps. So several starts are trained that long, and the best is
+        kept. The first is the layer's own weights. Behind a projection, one start is enough.
+        """
+        judged = rows.take(torch.arange(0, len(rows.x), len(rows.x) // _JUDGED_ROWS + 1))
+        first = self._untrained(judged.x, projection, 0)
+        if projection or starts == 1 or self.name in ("frozen", "linear", "mlp"):
+            return first
+        heads = chain([first], (self._untrained(judged.x, False, k) for k in range(1, starts)))
+        trainer = replace(trainer, learning_rate=_START_RATE)
+        return min(heads, key=lambda head: trainer.run(head, rows, _START_STEPS, judged)[0])
+
+    @torch.no_grad()
+    def _untrained(self, x: Tensor, projection: bool, start: int) -> nn.Module:
+        width, seed = x.shape[1], self.seed + start
+        with seeded(seed):
+            if self.name == "linear":
+                return nn.Linear(width, self.num_outputs).float()
+            if self.name == "mlp":
+                return MLPHead(width, self.num_outputs, MLP_UNITS).float()
+            own = redrawn(self.layer, seed) if start else independent_copy(self.layer)
+            own.to("cpu", torch.float32)
+            if own.backend.shots is not None:
+                own = own.with_backend(own.backend, seed=seed)
+            kind = CONTROLS.get(self.name, QPHead)
+            head = kind(width, self.num_outputs, layer=own, projection=projection).float()
+            head.readout.weight.mul_(0.1)
+            if head.projection is not None:
+                # An amplitude encoding ignores the features' length. Only beside a fixed offset do
+                # smaller weights give a smoother function, so that the penalty on them regularises.
+                head.projection.weight.mul_(0.5)
+                head.projection.bias.normal_(0, 0.5).requires_grad_(False)
+            _calibrate_gain(head, x)
+        return head
 
 
 @torch.no_grad()
-def initial_head(
-    name: str, layer: QuantumLayer, x: Tensor, num_outputs: int, projection: bool, seed: int
-) -> nn.Module:
-    """Return the untrained head of this name, in float32. ``layer`` is copied, with its weights."""
-    width = x.shape[1]
-    with seeded(seed):
-        if name == "linear":
-            return nn.Linear(width, num_outputs).float()
-        if name == "mlp":
-            return MLPHead(width, num_outputs, MLP_UNITS).float()
-        own = independent_copy(layer).to("cpu", torch.float32)
-        if own.backend.shots is not None:
-            own = own.with_backend(own.backend, seed=seed)
-        kind = CONTROLS.get(name, QPHead)
-        head = kind(width, num_outputs, layer=own, projection=projection, seed=seed).float()
-        head.readout.weight.mul_(0.1)
-        if head.projection is not None:
-            # An amplitude encoding ignores the features' length. Only beside a fixed offset do
-            # smaller weights make a smoother function, so that the penalty on them regularises.
-            head.projection.weight.mul_(0.5)
-            head.projection.bias.normal_(0, 0.5).requires_grad_(False)
-        _calibrate_gain(head, x[:: len(x) // _GAIN_ROWS + 1])
-    return head
+def redrawn(layer: QuantumLayer, seed: int) -> QuantumLayer:
+    """Return a copy of ``layer`` whose trainable weights are uniform in [0, 2π)."""
+    fresh, generator = independent_copy(layer).cpu(), torch.Generator().manual_seed(seed)
+    for weight in fresh.parameters():
+        if weight.requires_grad:
+            weight.uniform_(0, 2 * math.pi, generator=generator)
+    return fresh
 
 
 def _calibrate_gain(head: ProjectedHead, x: Tensor) -> None:

@@ -26,7 +26,7 @@ class QPClassifier(ClassifierMixin, HeadEstimator):
     the held-out rows choose.
 
     Args:
-        layer: Your own circuits. They are copied, and training starts from their weights.
+        layer: Your own circuits. They are copied, so the given layer does not change.
         num_qubits, num_layers, num_heads, encoding, ansatz, observables, reupload: Without
             ``layer``, the arguments of `QuantumLayer`. ``None`` is its default, except that
             ``observables`` are all parities on up to 6 qubits.
@@ -37,6 +37,8 @@ class QPClassifier(ClassifierMixin, HeadEstimator):
             ``layer`` takes as many features as the data has, and is otherwise True.
         learning_rate: Adam's, or several to choose from.
         alpha: The L2 penalty on the linear layers, or several. It is divided by the number of rows.
+        n_init: Without a projection, this many starts are trained for 40 steps, and the best goes
+            on. The first has the layer's weights, and the others random ones.
         max_steps: The most steps before early stopping; by default 1,000, or 40 epochs if more.
         batch_size: The most rows in a step.
         validation_fraction: The share to hold out, up to 5,000 rows. With fewer than 6, there is

@@ -71,7 +71,8 @@ class Trainer:
         average = [each.clone() for each in weights]
         best, least, best_step = average, math.inf, steps
         target, deadline = math.inf, math.inf
-        generator, batches = torch.Generator().manual_seed(self.seed), []
+        generator = torch.Generator().manual_seed(self.seed)
+        batches: list[Tensor] = []
         for step in range(1, steps + 1):
             if not batches:
                 order = torch.randperm(len(rows.x), generator=generator)

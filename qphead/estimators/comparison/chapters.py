@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from qphead.diagnostics.report.page import Chapter, Picture
 from qphead.diagnostics.results import Table, printable
-from qphead.estimators.comparison.models import CIRCUIT, DESCRIPTIONS, ModelScores
+from qphead.estimators.comparison.models import CIRCUIT, CONSTANT, DESCRIPTIONS, ModelScores
 
 _METHOD = (
     "Every model was trained and scored on the same folds. A score is the mean over their test "
@@ -52,7 +52,7 @@ def _details(model: ModelScores) -> dict[str, str]:
         "Seconds a fit": f"{model.fit_seconds:.2f}",
     }
     if all(model.settings):
-        rate, count = Counter(each["learning_rate"] for each in model.settings).most_common(1)[0]
+        rate = Counter(each["learning_rate"] for each in model.settings).most_common(1)[0][0]
         cells["Commonest learning rate"] = f"{rate:g}"
         if model.name not in ("linear", "mlp"):
             count = sum(each["projection"] for each in model.settings)
@@ -62,6 +62,8 @@ def _details(model: ModelScores) -> dict[str, str]:
 
 def _draw_leads(models: Mapping[str, ModelScores], scale: float, score_name: str) -> Figure:
     controls = [(each, each.lead) for each in models.values() if each.lead]
+    # The lead over a constant guess would dwarf the others.
+    controls = [each for each in controls if each[0].name != CONSTANT] or controls
     figure = Figure(figsize=(8, 0.9 + 0.4 * len(controls)), layout="constrained")
     ax = figure.subplots()
     for place, (model, lead) in enumerate(controls):
@@ -74,6 +76,6 @@ def _draw_leads(models: Mapping[str, ModelScores], scale: float, score_name: str
     labels = [printable(model.label)[:40] for model, _ in controls]
     ax.set_yticks(range(len(controls)), labels, parse_math=False)
     ax.set_ylim(len(controls) - 0.4, -0.5)
-    ax.set_xlabel(f"The circuit's lead in {score_name}", parse_math=False)
+    ax.set_xlabel(f"{score_name}: the circuit's lead", parse_math=False)
     ax.grid(axis="x", alpha=0.3)
     return figure

@@ -1,11 +1,10 @@
 """``compare_controls``: train and score the circuit and each control on each fold."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.progress import track
@@ -23,10 +22,11 @@ from qphead.diagnostics import Report, diagnose
 from qphead.diagnostics.statistics import PairedDifference
 from qphead.estimators.base import HeadEstimator
 from qphead.estimators.comparison.folds import Fold, folds_of, is_classification
-from qphead.estimators.comparison.models import CIRCUIT, DESCRIPTIONS, ModelScores
+from qphead.estimators.comparison.models import CIRCUIT, CONSTANT, DESCRIPTIONS, ModelScores
 from qphead.estimators.comparison.result import CONFIDENCE, Comparison
+from qphead.estimators.heads import redrawn
 from qphead.estimators.supervised import QPClassifier, QPRegressor
-from qphead.layer import QuantumLayer, independent_copy
+from qphead.layer import QuantumLayer
 
 LEARNING_RATES = (0.01, 0.03, 0.003)
 # Each step of the twin solves for 2ᵐ unknowns, which soon costs far more than the circuit.
@@ -42,8 +42,8 @@ class _Fit(NamedTuple):
 
 
 def compare_controls(
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Any,
+    y: Any,
     layer: QuantumLayer | None = None,
     *,
     controls: Iterable[str] | None = None,
@@ -70,8 +70,9 @@ def compare_controls(
         y: Labels, or numbers to regress on.
         layer: Your own circuits. Each fold draws new weights for them, since the present ones may
             have been trained on its test rows.
-        controls: Some of "frozen", "unentangled", "bottleneck", "twin", "linear" and "mlp". By
-            default all, but for one that would be the circuit itself, or a very wide twin.
+        controls: Some of "frozen", "unentangled", "bottleneck", "twin", "linear", "mlp" and
+            "constant". By default all, but for one that would be the circuit itself, or a very
+            wide twin.
         baselines: Further scikit-learn estimators by name, which count as classical controls. They
             are fitted as they are, so give them their own scaling and tuning.
         task: "classification", "regression", or "auto" to tell from ``y``.
@@ -87,38 +88,43 @@ def compare_controls(
     """
     x, y, groups = indexable(x, y, groups)
     classifies, seeds = is_classification(y, task), check_random_state(random_state)
-    kind = QPClassifier if classifies else QPRegressor
+    kind, guess = (
+        (QPClassifier, DummyClassifier()) if classifies else (QPRegressor, DummyRegressor())
+    )
     scoring = scoring or ("accuracy" if classifies else "r2")
     if "head" in options:
         raise ValueError("Every head is trained in turn. Choose among them with controls=[...].")
     options = {"learning_rate": LEARNING_RATES} | options
     names, left_out = _controls(kind(layer, **options).initial_layer(), controls)
     baselines = dict(baselines or {})
-    if taken := set(baselines) & {CIRCUIT, *DESCRIPTIONS}:
-        raise ValueError(f"The name {min(taken)!r} is a head's. Give that baseline another.")
+    if taken := set(baselines) & set(DESCRIPTIONS):
+        raise ValueError(f"The name {min(taken)!r} is a control's. Give that baseline another.")
     if not names and not baselines:
         raise ValueError(" ".join(["There is no control to compare with.", *left_out.values()]))
     folds = folds_of(x, y, groups, cv, repeats, classifies, seeds)
 
-    def models(seed: int) -> dict[str | None, BaseEstimator]:
-        fresh = None if layer is None else _redrawn(layer, seed)
-        heads = {n: kind(fresh, head=n, random_state=seed, **options) for n in (CIRCUIT, *names)}
-        return {**heads, **baselines, None: DummyClassifier() if classifies else DummyRegressor()}
+    def models(seed: int) -> Iterator[tuple[str, BaseEstimator]]:
+        fresh = None if layer is None else redrawn(layer, seed)
+        for name in (CIRCUIT, *names):
+            yield (
+                name,
+                guess if name == CONSTANT else kind(fresh, head=name, random_state=seed, **options),
+            )
+        yield from baselines.items()
 
     jobs = [
         (name, Pipeline([("preprocessor", preprocessor), ("model", model)]), fold)
         for fold in folds
-        for name, model in models(seeds.randint(2**31)).items()
+        for name, model in models(seeds.randint(2**31))
     ]
     done = Parallel(n_jobs, return_as="generator")(
         delayed(_fit)(name, model, x, y, fold, scoring, keep=fold is folds[0])
         for name, model, fold in jobs
     )
-    bar = {"total": len(jobs), "console": Console(stderr=True), "disable": not progress}
-    fits: dict[str | None, list[_Fit]] = {}
-    for fit, (name, *_) in zip(track(done, "Fitting", **bar), jobs, strict=True):
+    bar = track(done, "Fitting", len(jobs), console=Console(stderr=True), disable=not progress)
+    fits: dict[str, list[_Fit]] = {}
+    for fit, (name, *_) in zip(bar, jobs, strict=True):
         fits.setdefault(name, []).append(fit)
-    guess = float(np.mean([fit.score for fit in fits.pop(None)]))
     return Comparison(
         task="classification" if classifies else "regression",
         scoring=scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score"),
@@ -126,7 +132,6 @@ def compare_controls(
         num_folds=len(folds),
         random_state=random_state if isinstance(random_state, int) else None,
         models=_scores(fits, folds, counts_rows=classifies),
-        constant_score=guess,
         left_out=left_out,
         diagnostics=_diagnosis(fits[CIRCUIT][0].model, _safe_indexing(x, folds[0][0])),
     )
@@ -155,25 +160,14 @@ def _controls(
     return [n for n in names if n not in reasons], {n: reasons[n] for n in names if n in reasons}
 
 
-@torch.no_grad()
-def _redrawn(layer: QuantumLayer, seed: int) -> QuantumLayer:
-    fresh, generator = independent_copy(layer).cpu(), torch.Generator().manual_seed(seed)
-    for weight in fresh.parameters():
-        if weight.requires_grad:
-            weight.uniform_(0, 2 * math.pi, generator=generator)
-    return fresh
-
-
-def _fit(
-    name: str | None, model: Pipeline, x: Any, y: Any, fold: Fold, scoring: Any, keep: bool
-) -> _Fit:
+def _fit(name: str, model: Pipeline, x: Any, y: Any, fold: Fold, scoring: Any, keep: bool) -> _Fit:
     found = cross_validate(
         model, x, y, cv=[fold], scoring=scoring, error_score="raise", return_estimator=True
     )
     (score,), (seconds,), (fitted,) = found["test_score"], found["fit_time"], found["estimator"]
     if not math.isfinite(score):
         raise ValueError(
-            f"The score of {name or 'a constant guess'} on a fold of {len(fold[1])} test rows is "
+            f"The score of {name!r} on a fold of {len(fold[1])} test rows is "
             f"{score}. Use fewer folds, or another scoring."
         )
     settings = fitted[-1].settings_ if isinstance(fitted[-1], HeadEstimator) else {}
@@ -181,7 +175,7 @@ def _fit(
 
 
 def _scores(
-    fits: Mapping[Any, list[_Fit]], folds: list[Fold], counts_rows: bool
+    fits: Mapping[str, list[_Fit]], folds: list[Fold], counts_rows: bool
 ) -> dict[str, ModelScores]:
     train, test = (float(np.mean([len(fold[part]) for fold in folds])) for part in (0, 1))
     confidence = 1 - (1 - CONFIDENCE) / (len(fits) - 1)  # Bonferroni's correction.

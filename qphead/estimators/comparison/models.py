@@ -7,8 +7,8 @@ from typing import Any
 from qphead.diagnostics.statistics import PairedDifference, Spread
 from qphead.estimators.heads import MLP_UNITS
 
-CIRCUIT = "quantum"
-# Each head's name in a sentence, and what it is.
+CIRCUIT, CONSTANT = "quantum", "constant"
+# Each model's name in a sentence, and what it is.
 DESCRIPTIONS = {
     CIRCUIT: ("the trained circuit", "The circuit, with a linear readout"),
     "frozen": ("the frozen circuit", "The circuit at its random first angles"),
@@ -17,6 +17,7 @@ DESCRIPTIONS = {
     "twin": ("the twin", "A classical imitation: normalise, rotate, square"),
     "linear": ("the linear model", "Logistic or ridge regression"),
     "mlp": ("the MLP", f"One hidden layer of {MLP_UNITS} rectified units"),
+    CONSTANT: ("the constant guess", "The commonest label, or the mean"),
 }
 
 
@@ -28,8 +29,8 @@ class ModelScores:
         name: The ``head`` of its estimator, or the name of a baseline.
         scores: On each fold's test rows.
         lead: The trained circuit's score minus this model's; ``None`` for the circuit itself.
-        settings: What each fold chose. Empty for a baseline.
-        num_parameters: The trained ones, in the first fold; ``None`` for a baseline.
+        settings: What each fold chose. Empty for a model that is no head.
+        num_parameters: The trained ones, in the first fold; ``None`` for such a model.
         fit_seconds: The mean time of a fit, with its tuning.
     """
 

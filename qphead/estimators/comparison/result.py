@@ -26,7 +26,6 @@ class Comparison:
         scoring: The name of the score, of which more is better.
         num_folds: The folds of all repeats together.
         models: The trained circuit, under "quantum", then each control and baseline by its name.
-        constant_score: The score of always guessing the commonest label, or the mean.
         left_out: Why a control was not trained, by its name.
         diagnostics: Those of the first fold's trained circuit, on that fold's training rows.
     """
@@ -37,7 +36,6 @@ class Comparison:
     num_folds: int
     random_state: int | None
     models: Mapping[str, ModelScores]
-    constant_score: float
     left_out: Mapping[str, str]
     diagnostics: Report
 
@@ -67,31 +65,22 @@ class Comparison:
     @property
     def score_name(self) -> str:
         """The score, with its unit, as a heading."""
-        name = "R²" if self.scoring == "r2" else self.scoring.replace("_", " ")
+        name = {"r2": "R²", "accuracy": "Accuracy"}.get(self.scoring, self.scoring)
         return printable(name) + " (%)" * (self.units[0] == 100)
 
     def findings(self) -> list[str]:
         """Return the verdict's sentences, the answer first."""
         unit = " points" if self.units[0] == 100 else f" in {self.score_name}"
         models = list(self.models.values())
-        found = list(sentences(models, lambda gap: Spread(gap, None).text(*self.units) + unit))
-        if all(each.score.mean - (each.score.sd or 0) <= self.constant_score for each in models):
-            found.append("No model does clearly better than a constant guess, so this says little.")
-        return found
+        return list(sentences(models, lambda gap: Spread(gap, None).text(*self.units) + unit))
 
     def table(self) -> Table:
         """Return each model's score, and the circuit's lead over it."""
         lead = f"Circuit's lead [{CONFIDENCE:.0%} interval]"
-        rows = [
-            (
-                each.label,
-                each.score.text(*self.units),
-                each.lead.text(*self.units) if each.lead else "",
-            )
-            for each in self.models.values()
-        ]
-        rows.append(("Constant guess", Spread(self.constant_score, None).text(*self.units), ""))
-        items = [(name, {self.score_name: score, lead: gap}) for name, score, gap in rows]
+        items = []
+        for each in self.models.values():
+            gap = each.lead.text(*self.units) if each.lead else ""
+            items.append((each.label, {self.score_name: each.score.text(*self.units), lead: gap}))
         title = f"{self.task.capitalize()} of {self.num_rows:,} rows, over {self.num_folds} folds"
         return Table.down(title, "Model", items)
 

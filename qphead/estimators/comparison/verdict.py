@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from qphead.diagnostics.statistics import PairedDifference
-from qphead.estimators.comparison.models import ModelScores
+from qphead.estimators.comparison.models import CONSTANT, ModelScores
 
 Outcome = Literal["better", "worse", "unclear"]
 
@@ -72,4 +72,6 @@ def sentences(models: Sequence[ModelScores], amount: Callable[[float], str]) -> 
     for model in models:
         if model.name in _ABLATIONS and (lead := model.lead):
             meaning = _ABLATIONS[model.name][0 if lead.low > 0 else 2 if lead.high < 0 else 1]
-            yield f"{meaning}: it is {margin(_Gap(model.phrase, lead))}."
+            yield f"{meaning}: the trained circuit is {margin(_Gap(model.phrase, lead))}."
+        elif model.name == CONSTANT and model.lead and model.lead.low <= 0:
+            yield "It is not shown to beat a constant guess, so it may have learned nothing."

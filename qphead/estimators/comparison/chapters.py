@@ -40,7 +40,10 @@ def chapters(
     return [
         Chapter("Verdict", list(map(printable, findings))),
         Chapter("Scores", [scores, *left_out.values(), Picture(figure, caption)]),
-        Chapter("Models", [Table.down("Size, time and chosen settings", "Model", details)]),
+        Chapter(
+            "Models",
+            [Table.down("Trained parameters, time, and the commonest settings", "Model", details)],
+        ),
         Chapter("Method", _METHOD),
     ]
 
@@ -48,15 +51,15 @@ def chapters(
 def _details(model: ModelScores) -> dict[str, str]:
     cells = {
         "What it is": DESCRIPTIONS[model.name][1] if model.name in DESCRIPTIONS else "A baseline",
-        "Trained parameters": "" if model.num_parameters is None else f"{model.num_parameters:,}",
-        "Seconds a fit": f"{model.fit_seconds:.2f}",
+        "Parameters": "" if model.num_parameters is None else f"{model.num_parameters:,}",
+        "Fit (s)": f"{model.fit_seconds:.2f}",
     }
     if all(model.settings):
         rate = Counter(each["learning_rate"] for each in model.settings).most_common(1)[0][0]
-        cells["Commonest learning rate"] = f"{rate:g}"
+        cells["Learning rate"] = f"{rate:g}"
         if model.name not in ("linear", "mlp"):
             count = sum(each["projection"] for each in model.settings)
-            cells["Folds with a projection"] = f"{count} of {len(model.settings)}"
+            cells["Projected folds"] = f"{count} of {len(model.settings)}"
     return cells
 
 

@@ -128,6 +128,8 @@ class FeatureFile:
 
 def _mapped(path: Path) -> tuple[_Metadata, dict[str, np.ndarray]]:
     """Return a safetensors file's metadata, and its arrays as read-only memory maps."""
+    if not path.is_file():
+        raise DataError("there is no such file. If it has moved, give its place with --features.")
     try:
         with safe_open(path, "np") as file:  # It checks that the header fits the file.
             metadata = file.metadata() or {}

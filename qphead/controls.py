@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.circuits import AmplitudeEncoding, HeadCircuit, Observables
@@ -35,23 +36,34 @@ class UnentangledHead(QPHead):
     """A `QPHead` whose ansatz has only its one-qubit gates, and only the weights of those.
 
     They start as copies of the layer's. The encoding is kept, and that may entangle too, as an
-    amplitude encoding does.
+    amplitude encoding does. So are the layer's class, hooks and pruning.
     """
 
     def _own_layer(self, layer: QuantumLayer) -> QuantumLayer:
-        definition, heads, backend = layer.definition.unentangled(), layer.num_heads, layer.backend
-        with torch.random.fork_rng(devices=[]):
-            try:
-                bare = QuantumLayer.from_definition(definition, heads, backend, layer.seed)
-            except UnmatchedNoiseError:  # Only the entangling gates had errors.
-                options = {"noise_model": without_gate_errors(vars(backend)["noise_model"])}
-                backend = replace(backend, **options)
-                bare = QuantumLayer.from_definition(definition, heads, backend, layer.seed)
-        places = {each: place for place, each in enumerate(layer.definition.weight_params)}
-        kept = [places[each] for each in definition.weight_params]
-        weight = layer.weight.detach().view(heads, len(places))[:, kept].flatten()
-        bare.to(weight).load_state_dict({"weight": weight})
-        return bare.requires_grad_(layer.weight.requires_grad)
+        definition, backend = layer.definition.unentangled(), layer.backend
+        try:
+            bare = layer.with_definition(definition, backend)
+        except UnmatchedNoiseError:  # Only the entangling gates had errors.
+            options = {"noise_model": without_gate_errors(vars(backend)["noise_model"])}
+            bare = layer.with_definition(definition, replace(backend, **options))
+        if definition.weight_params != layer.definition.weight_params:
+            places = {each: place for place, each in enumerate(layer.definition.weight_params)}
+            _keep_weights(bare, [places[each] for each in definition.weight_params])
+        return bare
+
+
+def _keep_weights(layer: QuantumLayer, kept: list[int]) -> None:
+    """Cut each head's weights down to these, and its pruning mask with them."""
+    if parametrize.is_parametrized(layer, "weight"):
+        raise ValueError(
+            "The unentangled control drops the weights of entangling gates, but a parametrisation "
+            "computes all of this layer's weights together. Remove it, or use the other controls."
+        )
+    for name in ("weight", "weight_orig", "weight_mask"):
+        if (whole := getattr(layer, name, None)) is not None:
+            part = whole.detach().view(layer.num_heads, -1)[:, kept].flatten()
+            is_parameter = isinstance(whole, nn.Parameter)
+            setattr(layer, name, nn.Parameter(part, whole.requires_grad) if is_parameter else part)
 
 
 class _ClassicalHead(ProjectedHead):

@@ -34,6 +34,10 @@ class _Frozen(threading.local):
         return _Frozen, ()
 
 
+class _CircuitReached(Exception):
+    """Ends a call before any circuit runs, and carries the circuits' features and weights."""
+
+
 class QuantumLayer(ConnectorModule):
     """Maps ``(..., in_features)`` to ``(..., out_features)`` expectation values, head after head.
 
@@ -156,6 +160,17 @@ class QuantumLayer(ConnectorModule):
         layer._prepare()
         return layer
 
+    def with_definition(self, definition: HeadCircuit, backend: Backend) -> Self:
+        """Return a copy, of this class and with these hooks, that runs other gates.
+
+        The features and outputs must be this layer's. The caller fits ``weight`` to the new gates.
+        """
+        layer = independent_copy(self)
+        layer.definition = definition
+        layer._run_on(backend, self.seed)
+        layer._prepare()
+        return layer
+
     def _assemble(
         self, definition: HeadCircuit, num_heads: int, backend: Backend, seed: int | None
     ) -> None:
@@ -203,6 +218,29 @@ class QuantumLayer(ConnectorModule):
         if not isinstance(x, Tensor) or x.shape[-1:] != (self.in_features,) or x.is_complex():
             raise self._input_error(x)
         return x, weight.detach() if self._frozen.active else weight
+
+    @property
+    def changes_arguments(self) -> bool:
+        """Whether pruning, another hook or a subclass's ``forward`` acts before the circuits."""
+        return bool(self._forward_pre_hooks) or type(self).forward is not QuantumLayer.forward
+
+    def circuit_arguments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the features and the weights that ``self(x)`` gives the circuits, and run none."""
+        if not self.changes_arguments:
+            return x, self.weight
+        probe = shallow_copy(self)
+
+        def stop(input_data: Tensor | None) -> None:
+            raise _CircuitReached(*QuantumLayer._arguments(probe, input_data))
+
+        vars(probe)["_arguments"] = stop
+        try:
+            # A subclass's own parts take only the dtype and the device that they have.
+            probe(x if type(self).forward is QuantumLayer.forward else x.to(self.weight))
+        except _CircuitReached as reached:
+            features, weight = reached.args
+            return features.to(x) if x.is_floating_point() else features, weight
+        raise ValueError(f"{type(self).__name__}.forward does not pass its input to the circuits.")
 
     def _run(self, x: Tensor, weight: Tensor) -> Tensor:
         if _under_autocast(x):

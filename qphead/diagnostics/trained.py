@@ -11,6 +11,7 @@ from torch import Tensor
 
 from qphead.arguments import whole_number
 from qphead.backends.protocols import check_layer
+from qphead.diagnostics.measures.cost import evaluating
 from qphead.diagnostics.measures.entanglement import checked_subsystem
 from qphead.diagnostics.measures.fidelity import bin_count
 from qphead.diagnostics.random_states import CPU, chunk_rows, finite, head_simulator
@@ -73,11 +74,12 @@ def diagnose_layer(
     check_layer(layer)
     width, heads = layer.num_qubits, layer.num_heads
     chosen, num_bins = checked_subsystem(subsystem, width), bin_count(num_bins)
-    rows = checked_rows(layer, features)
+    with evaluating(layer):
+        rows, weight = layer.circuit_arguments(checked_rows(layer, features))
     order = np.random.default_rng(whole_number("seed", seed, least=0)).permutation(len(rows))
     pairs = torch.from_numpy(order[: len(rows) // 2 * 2]).view(-1, 2)
     simulator = head_simulator(layer.definition)
-    weights = layer.weight.to(CPU, torch.float64).view(heads, layer.weight.numel() // heads)
+    weights = weight.to(CPU, torch.float64).view(heads, weight.numel() // heads)
 
     def states(indices: Tensor) -> Tensor:
         inputs = rows[indices].double().view(len(indices), heads, layer.in_features // heads)

@@ -12,11 +12,14 @@ from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import MLPHead, ProjectedHead, QPHead, seeded
 from qphead.layer import QuantumLayer, independent_copy
 
-HEADS = ("quantum", *CONTROLS, "linear", "mlp")
+PLAIN_HEADS = ("linear", "mlp")
+HEADS = ("quantum", *CONTROLS, *PLAIN_HEADS)
 MLP_UNITS = 100
 # The root-mean-square length of the readout's input, whatever the circuit's width and depth.
 _READOUT_NORM = 4.0
 _JUDGED_ROWS = 256
+# Where a layer keeps its angles: plain, pruned or parametrised.
+_ANGLES = ("weight", "weight_orig", "parametrizations.weight.original")
 _START_STEPS, _START_RATE = 40, 0.03
 
 
@@ -38,7 +41,7 @@ class HeadMaker:
         """
         judged = rows.take(torch.arange(0, len(rows.x), len(rows.x) // _JUDGED_ROWS + 1))
         first = self._untrained(judged.x, projection, 0)
-        if projection or starts == 1 or self.name in ("frozen", "linear", "mlp"):
+        if projection or starts == 1 or self.name in ("frozen", *PLAIN_HEADS):
             return first
         heads = chain([first], (self._untrained(judged.x, False, k) for k in range(1, starts)))
         trainer = replace(trainer, learning_rate=_START_RATE)
@@ -70,10 +73,18 @@ class HeadMaker:
 
 @torch.no_grad()
 def redrawn(layer: QuantumLayer, seed: int) -> QuantumLayer:
-    """Return a copy of ``layer`` whose trainable weights are uniform in [0, 2π)."""
+    """Return a copy of ``layer`` whose trainable angles are uniform in [0, 2π).
+
+    What a subclass adds is drawn by its own ``reset_parameters``. Frozen parameters stay.
+    """
     fresh, generator = independent_copy(layer).cpu(), torch.Generator().manual_seed(seed)
-    for weight in fresh.parameters():
-        if weight.requires_grad:
+    with seeded(seed):
+        for part in fresh.modules():
+            getattr(part, "reset_parameters", lambda: None)()
+    for (name, weight), given in zip(fresh.named_parameters(), layer.parameters(), strict=True):
+        if not weight.requires_grad:
+            weight.copy_(given)
+        elif name in _ANGLES:
             weight.uniform_(0, 2 * math.pi, generator=generator)
     return fresh
 

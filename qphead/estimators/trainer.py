@@ -106,7 +106,7 @@ class Trainer:
         inner = [each for each in head.parameters() if each not in known]
         groups: list[dict] = [
             {"params": [each.weight for each in linear], "weight_decay": self.alpha / num_rows},
-            {"params": [each.bias for each in linear]},
+            {"params": [each.bias for each in linear if each.bias is not None]},
             {"params": inner, "lr": _CIRCUIT_RATE * self.learning_rate},
         ]
         return torch.optim.Adam(groups, self.learning_rate, fused=True)

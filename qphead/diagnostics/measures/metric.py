@@ -41,9 +41,8 @@ def metric_tensor(
         their dtype, or in that of a tensor ``x`` if that is more precise.
     """
     _check_pure(layer)
-    head, weight = layer.definition, layer.weight
+    head, (rows, leading, weight) = layer.definition, _arguments(layer, x)
     count, total = len(head.weight_params), len(weight)
-    rows, leading = _rows(layer, x)
     dtype = torch.promote_types(weight.dtype, x.dtype if isinstance(x, Tensor) else weight.dtype)
     shape = len(rows) if per_sample else 1, total, total
     _check_result_fits(math.prod(shape) * dtype.itemsize, shape)
@@ -80,8 +79,10 @@ def _check_pure(layer: QuantumLayer) -> None:
         )
 
 
-def _rows(layer: QuantumLayer, x: Tensor | ArrayLike | None) -> tuple[Tensor, tuple[int, ...]]:
-    """Return ``(samples, heads, features)``, and the batch shape of ``x``."""
+def _arguments(
+    layer: QuantumLayer, x: Tensor | ArrayLike | None
+) -> tuple[Tensor, tuple[int, ...], Tensor]:
+    """Return ``(samples, heads, features)``, the batch shape of ``x``, and the weights."""
     x = x if isinstance(x, Tensor) else torch.tensor(np.asarray([] if x is None else x), device=CPU)
     leading = tuple(x.shape[:-1])
     if x.shape[-1:] != (layer.in_features,) or x.is_complex() or 0 in leading:
@@ -90,7 +91,9 @@ def _rows(layer: QuantumLayer, x: Tensor | ArrayLike | None) -> tuple[Tensor, tu
             f"features, but x is {x.dtype} with shape {tuple(x.shape)}. For a QPHead, pass "
             "head.encode(x)."
         )
-    return x.reshape(math.prod(leading), layer.num_heads, layer.definition.num_features), leading
+    x, weight = layer.circuit_arguments(x)
+    rows = x.reshape(math.prod(leading), layer.num_heads, layer.definition.num_features)
+    return rows, leading, weight
 
 
 def _check_result_fits(needed: int, shape: tuple[int, ...]) -> None:

@@ -155,7 +155,7 @@ def layer_inputs(module: nn.Module, x: Tensor) -> Tensor:
         seen.extend([*arguments, *options.values()])
         raise _LayerReached
 
-    hook = layer.register_forward_pre_hook(stop, with_kwargs=True)
+    hook = layer.register_forward_pre_hook(stop, prepend=True, with_kwargs=True)
     with hook, evaluating(module), suppress(_LayerReached):
         module(x)
     if not seen:

@@ -127,7 +127,7 @@ class FidelityKernel(nn.Module):
                 'Use kernel.with_backend("fake_fez"), or the name of a real device.'
             )
         with torch.no_grad():
-            return self._gram.plan(*self._by_head(*self._arguments(x, y)))
+            return self._gram.plan(*self._by_head(*self._arguments(x, y))[:2])
 
     def _arguments(self, x: Points, y: Points | None) -> tuple[Tensor, Tensor]:
         """Return both sets of points, checked, as tensors of the precision to compute in."""
@@ -160,18 +160,25 @@ class FidelityKernel(nn.Module):
             )
         return points
 
-    def _by_head(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return ``(points, heads, F)`` for each, or ``None`` for a ``y`` that repeats ``x``."""
+    def _by_head(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        """Return what the circuits take: ``(points, heads, F)`` for each, and ``(heads, W)``.
+
+        A ``y`` that repeats ``x`` gives ``None``.
+        """
         shape = -1, self.layer.num_heads, self.layer.definition.num_features
         apart = torch.is_grad_enabled() and (x.requires_grad or y.requires_grad)
         same = y is x or (not apart and torch.equal(x, y))
-        return x.reshape(shape), None if same else y.reshape(shape)
+        left, weight = self.layer.circuit_arguments(torch.atleast_2d(x))
+        right = (
+            None if same else self.layer.circuit_arguments(torch.atleast_2d(y))[0].reshape(shape)
+        )
+        return left.reshape(shape), right, self._by_row(weight.to(x))
 
-    def _weights(self, dtype: torch.dtype, device: torch.device | str) -> Tensor:
-        weight, heads = self.layer.weight, self.layer.num_heads
+    def _by_row(self, weight: Tensor) -> Tensor:
+        heads = self.layer.num_heads
         # Without this, the matrix of a circuit with no weights would ask for a gradient too.
         weight = weight if len(weight) else weight.detach()
-        return weight.to(device, dtype).reshape(heads, len(weight) // heads)
+        return weight.reshape(heads, len(weight) // heads)
 
     def _of_points(self, x: Tensor, y: Tensor) -> Tensor:
         shape, overlaps = x.shape[:-1] + y.shape[:-1], not isinstance(self._gram, StateGram)
@@ -183,17 +190,18 @@ class FidelityKernel(nn.Module):
                 "single pair of points, as KernelRidge and KernelPCA do for every pair. Give them "
                 'kernel="precomputed" and kernel(x, y). For just one pair, pass x[None], y[None].'
             )
-        left, right = self._by_head(x, y)
+        left, right, weights = self._by_head(x, y)
         autocast = torch.is_autocast_enabled(x.device.type)
         with torch.autocast(x.device.type, enabled=False) if autocast else nullcontext():
-            gram = self._gram(left, right, self._weights(x.dtype, x.device))
+            gram = self._gram(left, right, weights)
             if right is None and self.enforce_psd and (overlaps or self.backend.shots):
                 gram = _nearest_psd(gram)
         return gram.reshape(shape)
 
     def _is_one_pair(self, x: object, y: object) -> bool:
         """Whether this is one of the many calls of ``pairwise_kernels``, and states can serve."""
-        return isinstance(self._gram, StateGram) and all(
+        is_plain = isinstance(self._gram, StateGram) and not self.layer.changes_arguments
+        return is_plain and all(
             isinstance(e, np.ndarray) and e.shape == (self.num_features,) and e.dtype.kind in "fiu"
             for e in (x, y)
         )
@@ -201,7 +209,7 @@ class FidelityKernel(nn.Module):
     def _of_pair(self, x: Any, y: Any) -> float:
         assert isinstance(self._gram, StateGram)
         x, y = (each.astype(np.float64).reshape(self.layer.num_heads, -1) for each in (x, y))
-        value = self._gram.pair(x, y, self._weights(torch.float64, "cpu").detach())
+        value = self._gram.pair(x, y, self._by_row(self.weight.detach().to("cpu", torch.float64)))
         _check_finite(value)
         return np.float64(value)
 

@@ -17,6 +17,7 @@ from qphead import QPHead, diagnostics
 from qphead.circuits import ANSATZE, AngleEncoding
 from qphead.circuits.input_names import input_parameters
 from qphead.cli import app
+from qphead.controls import CONTROLS
 from qphead.experiments import Config, RunFolder, configure, evaluate, load, study, train
 from qphead.experiments.diagnosis import diagnose
 from qphead.experiments.hardware import Trial
@@ -375,3 +376,13 @@ def test_a_head_that_bypasses_its_circuits_is_refused_for_a_device(dataset, tmp_
         Trial(load(tmp_path, head=Residual), dataset, "fake_manila", pairs=4)
     with pytest.raises(ValueError, match="Override encode and decode"):
         diagnose(tmp_path, data=dataset, parts={"head": Residual}, num_samples=20)
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_a_control_of_an_own_circuit_is_trained_and_loaded(control, dataset, tmp_path):
+    settings = OWN | {"head.control": control, "training.epochs": 1, "training.validations": 1}
+    train(dataset, tmp_path, configure(settings))
+    first, second = (load(tmp_path, model=Pairs).head for _ in range(2))
+    x = torch.rand(3, first.in_features)
+    assert type(first) is CONTROLS[control]
+    assert torch.equal(first(x), second(x))

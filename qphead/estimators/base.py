@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from qphead.arguments import choice, whole_number
 from qphead.backends import BackendLike, DeviceBackend, ExactBackend
 from qphead.circuits import AnsatzLike, EncodingLike, ObservablesLike
-from qphead.estimators.heads import HEADS, HeadMaker
+from qphead.estimators.heads import HEADS, PLAIN_HEADS, HeadMaker
 from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import QPHead, layer_of
 from qphead.layer import QuantumLayer, independent_copy
@@ -128,6 +128,9 @@ class HeadEstimator(BaseEstimator):
             return (True, False) if fits else (True,)
         if not isinstance(self.projection, bool | np.bool_):
             raise ValueError(f'projection must be True, False or "auto", not {self.projection!r}.')
+        # These have no projection to leave out, and would lose for their features' scale alone.
+        if not self.projection and self.head in PLAIN_HEADS:
+            return True, False
         return (bool(self.projection),)
 
     def _trainers(self, seed: int) -> list[Trainer]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +10,19 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from qphead.estimators.base import HeadEstimator
+
+
+def unboxed(y: ArrayLike) -> np.ndarray:
+    """Return ``y`` as an array, with a numeric dtype if it holds numbers as objects."""
+    values = np.asarray(y)
+    are_boxed = values.dtype == object and all(isinstance(each, Real) for each in values.flat)
+    return np.array(values.tolist()) if are_boxed else values
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -57,11 +65,17 @@ class QPClassifier(ClassifierMixin, HeadEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on ``(rows, features)`` and a label for each row, by cross-entropy."""
         x, labels = validate_data(self, X, y, dtype=np.float64)
+        labels = unboxed(labels)
         check_classification_targets(labels)
         classes, indices = np.unique(labels, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("A classifier needs two classes or more, but y has one class.")
         weight = compute_sample_weight(self.class_weight, labels)
+        if not (weight.min() >= 0 and 0 < weight.max() < np.inf):
+            raise ValueError(
+                "class_weight needs finite weights, none negative and not all 0, but it is "
+                f"{self.class_weight!r}."
+            )
         self._fit(x, torch.from_numpy(indices), len(classes), weight / weight.mean())
         self.classes_ = classes
         return self
@@ -87,6 +101,7 @@ class QPRegressor(RegressorMixin, HeadEstimator):
         """Train on ``(rows, features)`` and one or more targets a row, by the squared error."""
         x, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         columns = targets.reshape(len(x), -1).astype(np.float64)
+        assert_all_finite(columns, input_name="y")
         scaler = StandardScaler().set_output(transform="default").fit(columns)
         scaled = torch.tensor(scaler.transform(columns), dtype=torch.float32)
         self._fit(x, scaled, scaled.shape[1], np.ones(len(x)))

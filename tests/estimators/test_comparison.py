@@ -10,6 +10,7 @@ from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from scipy import stats
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes, load_digits, load_iris
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, RepeatedKFold, cross_val_score
 from sklearn.preprocessing import OneHotEncoder
@@ -118,7 +119,8 @@ def test_the_intervals_are_corrected_for_overlap_and_for_the_number_of_controls(
     expected = cross_val_score(baselines["own"], *IRIS, cv=folds, scoring="neg_log_loss")
     assert result.models["own"].scores == pytest.approx(expected)
     gaps = np.subtract(result.models["quantum"].scores, expected)
-    error = max(gaps.std(ddof=1), 4 / 150) * np.sqrt(1 / 4 + 1 / 3)
+    row = np.abs([*result.models["quantum"].scores, *expected]).max() * 4 / 150
+    error = max(gaps.std(ddof=1), row) * np.sqrt(1 / 4 + 1 / 3)
     lead = result.models["own"].lead
     assert (lead.low, lead.high) == pytest.approx(stats.t.interval(0.975, 3, gaps.mean(), error))
 
@@ -153,12 +155,51 @@ def test_one_row_of_difference_in_every_fold_is_not_clear():
         (np.arange(500) % 100, True),
         (load_diabetes().target, False),
         ([0.5, 1.0], False),
-        (np.ones((4, 2)), False),
+        (np.full((4, 2), 3), False),
+        (np.array([0.5, 1], object), False),
+        (np.array([2, 1], object), True),
+        (pd.Series(range(40), dtype="category"), True),
     ],
 )
 def test_the_task_follows_from_the_targets(y, expected):
     assert is_classification(y, "auto") is expected
     assert is_classification(y, "classification")
+
+
+def test_a_score_for_regression_makes_whole_numbers_quantities():
+    for scoring in ("r2", "neg_mean_squared_error", "neg_mean_poisson_deviance"):
+        assert not is_classification(IRIS[1], "auto", scoring)
+    for scoring in ("neg_log_loss", "neg_brier_score", "d2_log_loss_score", "f1_macro"):
+        assert is_classification(IRIS[1], "auto", scoring)
+
+
+def test_one_hot_labels_are_not_taken_for_quantities():
+    with pytest.raises(ValueError, match="argmax"):
+        compare_controls(IRIS[0], np.eye(3)[IRIS[1]], **TINY)
+
+
+def test_a_scorers_units_do_not_change_the_answer():
+    """Each fold has the same gap, so the interval rests on what one row is worth."""
+    leads, options = [], TINY | {"controls": "constant", "cv": 5}
+    for unit in (1e-3, 100):
+
+        def f1(model, x, y, unit=unit):
+            return unit * (0.98 if isinstance(model[-1], DummyClassifier) else 1)
+
+        result = compare_controls(IRIS[0], IRIS[1].astype(object), scoring=f1, **options)
+        assert result.units[0] == 1
+        leads.append(result.models["constant"].lead.low / unit)
+    assert leads[0] == pytest.approx(leads[1])
+    assert leads[0] < 0
+
+
+@pytest.mark.parametrize("kept", [["constant"], ["frozen", "unentangled"]])
+def test_without_a_trained_classical_control_nothing_is_claimed(won, kept):
+    clear = PairedDifference(0.3, 0.2, 0.4, True)
+    models = {name: replace(won.models[name], lead=clear) for name in kept}
+    result = replace(won, models={"quantum": won.models["quantum"]} | models)
+    assert result.outcome == "unclear"
+    assert result.verdict.startswith("No classical model was trained")
 
 
 @pytest.mark.parametrize("stratified", [False, True])
@@ -179,6 +220,17 @@ def test_a_preprocessor_takes_a_frame_with_text_and_a_bar_shows_progress(capsys)
     assert "Fitting" in capsys.readouterr().err
 
 
+def test_too_few_rows_to_diagnose_do_not_cost_the_scores():
+    result = compare_controls(IRIS[0][::30], IRIS[0][::30, 0], controls="linear", **TINY)
+    assert len(result.models["linear"].scores) == 2
+    assert result.diagnostics.findings[0].trained is None
+
+
+def test_baselines_need_names():
+    with pytest.raises(TypeError, match="needs names"):
+        compare_controls(*IRIS, baselines=[LogisticRegression()], **TINY)
+
+
 def test_a_control_that_would_be_the_circuit_itself_is_left_out():
     layer = QuantumLayer(encoding="angle", ansatz=QuantumCircuit(2))
     result = compare_controls(*IRIS, layer, **TINY)
@@ -194,6 +246,8 @@ def test_a_control_that_would_be_the_circuit_itself_is_left_out():
         ({"baselines": {"mlp": LogisticRegression()}}, "is a control's"),
         ({"cv": [(range(100), range(100, 150))]}, "two folds or more"),
         ({"cv": [(range(100), range(90, 150))] * 2}, "rows that it trains on"),
+        ({"cv": [(range(75), range(75, 150))] * 2, "groups": np.arange(150) % 9}, "splits a group"),
+        ({"scoring": ["accuracy", "f1_macro"]}, "one scorer"),
         ({"head": "twin"}, "controls="),
         ({"scoring": lambda *_: np.nan}, "is nan"),
         ({"layer": QuantumLayer(2).with_backend("fake_manila")}, "hundreds of steps"),

@@ -19,9 +19,11 @@ from sklearn.utils.estimator_checks import (
 )
 from torch.nn.utils import prune
 
-from qphead import QuantumLayer, backends
+from qphead import FrozenCircuitHead, QuantumLayer, UnentangledHead, backends
+from qphead.backends import BudgetError
 from qphead.estimators import QPClassifier, QPRegressor
 from qphead.estimators.heads import HEADS
+from tests.backends.device.stand_in import NAME, TOKEN, StandIn
 
 IRIS = load_iris(return_X_y=True)
 
@@ -52,6 +54,20 @@ def test_each_head_learns_unscaled_features_and_text_labels(head):
     model = QPClassifier(head=head, random_state=0).fit(pd.DataFrame(x[::2]), pd.Series(y[::2]))
     assert model.classes_.tolist() == ["a", "b", "c"]
     assert model.score(pd.DataFrame(x[1::2]), y[1::2]) > 0.88
+
+
+@pytest.mark.parametrize("head", ["linear", "mlp"])
+def test_a_plain_control_may_standardise_what_a_circuit_takes_as_it_is(head):
+    x, y = 1e-3 * IRIS[0] + 3, IRIS[1]
+    model = QPClassifier(head=head, projection=False, max_steps=200, random_state=0)
+    assert model.fit(x, y).score(x, y) > 0.85
+
+
+def test_targets_may_be_numbers_held_as_objects_but_not_missing():
+    x, y, model = *IRIS, QPClassifier(max_steps=5, random_state=0)
+    assert (clone(model).fit(x, y.astype(object)).predict(x) == model.fit(x, y).predict(x)).all()
+    with pytest.raises(ValueError, match="y contains NaN"):
+        QPRegressor().fit(x, np.array([None, *y[1:]]))
 
 
 def test_the_defaults_fit_curved_boundaries_and_several_targets():
@@ -162,6 +178,26 @@ def test_its_work_on_a_device_can_be_planned(fitted):
     assert backends.plan(head, fitted.head_inputs(IRIS[0])).executions >= 150 * 100
 
 
+def test_a_prediction_on_ibm_is_within_the_budget_or_refused_whole(fitted, tmp_path, monkeypatch):
+    service, x = StandIn(tmp_path / "service", monkeypatch), IRIS[0][::50]
+    options = {"shots": 1024, "jobs_dir": tmp_path / "jobs"}
+    with pytest.raises(BudgetError):
+        fitted.with_backend(NAME, max_qpu_seconds=1e-3, **options).predict(x)
+    assert not service.jobs
+    model = fitted.with_backend(NAME, max_qpu_seconds=60, **options)
+    assert (model.predict(x) == fitted.predict(x)).all()
+    sent = len(service.jobs)
+    clone(model).set_params(max_steps=2).fit(*IRIS).predict(x)
+    assert len(service.jobs) == sent > 0
+    backend = model.head_.layer.backend
+    for kind in (FrozenCircuitHead, UnentangledHead):
+        spent = backend.spent_qpu_seconds
+        with torch.no_grad():
+            kind(1, 2, layer=model.head_.layer).double()(torch.tensor([[spent]]).double())
+        assert backend.spent_qpu_seconds > spent
+    assert TOKEN.encode() not in pickle.dumps(model)
+
+
 def test_it_trains_with_shots_reproducibly():
     model = QPClassifier(QuantumLayer(2, shots=500), max_steps=60, random_state=1)
     first, second = (clone(model).fit(*IRIS).predict_proba(IRIS[0]) for _ in range(2))
@@ -180,6 +216,7 @@ def test_it_trains_with_shots_reproducibly():
         ({"learning_rate": []}, "learning_rate must be"),
         ({"learning_rate": 0}, "learning_rate == 0"),
         ({"learning_rate": 1e37, "head": "mlp", "validation_fraction": 0}, "not finite"),
+        ({"class_weight": {0: -1}}, "none negative"),
         ({"validation_fraction": 0.9}, "validation_fraction"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +21,13 @@ from qphead.arguments import choice
 from qphead.controls import twin_qubits
 from qphead.diagnostics import Report, diagnose
 from qphead.diagnostics.statistics import PairedDifference
+from qphead.diagnostics.trained import MIN_ROWS
 from qphead.estimators.base import HeadEstimator
 from qphead.estimators.comparison.folds import Fold, folds_of, is_classification
 from qphead.estimators.comparison.models import CIRCUIT, CONSTANT, DESCRIPTIONS, ModelScores
-from qphead.estimators.comparison.result import CONFIDENCE, Comparison
+from qphead.estimators.comparison.result import CONFIDENCE, PERCENTAGES, Comparison
 from qphead.estimators.heads import redrawn
-from qphead.estimators.supervised import QPClassifier, QPRegressor
+from qphead.estimators.supervised import QPClassifier, QPRegressor, unboxed
 from qphead.layer import QuantumLayer
 
 LEARNING_RATES = (0.01, 0.03, 0.003)
@@ -87,16 +89,21 @@ def compare_controls(
         options: Further arguments of `QPClassifier` or `QPRegressor`, for every head.
     """
     x, y, groups = indexable(x, y, groups)
-    classifies, seeds = is_classification(y, task), check_random_state(random_state)
+    classifies, seeds = is_classification(y, task, scoring), check_random_state(random_state)
+    y = unboxed(y)
     kind, guess = (
         (QPClassifier, DummyClassifier()) if classifies else (QPRegressor, DummyRegressor())
     )
     scoring = scoring or ("accuracy" if classifies else "r2")
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be one scorer or its name, not {scoring!r}.")
+    score_name = scoring if isinstance(scoring, str) else "score"
     if "head" in options:
         raise ValueError("Every head is trained in turn. Choose among them with controls=[...].")
     options = {"learning_rate": LEARNING_RATES} | options
     names, left_out = _controls(kind(layer, **options).initial_layer(), controls)
-    baselines = dict(baselines or {})
+    if not isinstance(baselines := baselines or {}, Mapping):
+        raise TypeError(f'baselines needs names, as in {{"SVM": SVC()}}, but it is {baselines!r}.')
     if taken := set(baselines) & set(DESCRIPTIONS):
         raise ValueError(f"The name {min(taken)!r} is a control's. Give that baseline another.")
     if not names and not baselines:
@@ -127,11 +134,11 @@ def compare_controls(
         fits.setdefault(name, []).append(fit)
     return Comparison(
         task="classification" if classifies else "regression",
-        scoring=scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score"),
+        scoring=score_name,
         num_rows=len(y),
         num_folds=len(folds),
-        random_state=random_state if isinstance(random_state, int) else None,
-        models=_scores(fits, folds, counts_rows=classifies),
+        random_state=int(random_state) if isinstance(random_state, Integral) else None,
+        models=_scores(fits, folds, score_name if classifies else None),
         left_out=left_out,
         diagnostics=_diagnosis(fits[CIRCUIT][0].model, _safe_indexing(x, folds[0][0])),
     )
@@ -175,14 +182,18 @@ def _fit(name: str, model: Pipeline, x: Any, y: Any, fold: Fold, scoring: Any, k
 
 
 def _scores(
-    fits: Mapping[str, list[_Fit]], folds: list[Fold], counts_rows: bool
+    fits: Mapping[str, list[_Fit]], folds: list[Fold], counted: str | None
 ) -> dict[str, ModelScores]:
+    """Return each model's scores and lead. ``counted`` names the score, if it is of labels."""
     train, test = (float(np.mean([len(fold[part]) for fold in folds])) for part in (0, 1))
     confidence = 1 - (1 - CONFIDENCE) / (len(fits) - 1)  # Bonferroni's correction.
     models = {}
     for name, own in fits.items():
         gaps = [ours.score - fit.score for ours, fit in zip(fits[CIRCUIT], own, strict=True)]
-        lead = PairedDifference.over_folds(gaps, test / train, confidence, counts_rows / test)
+        # A test row is worth its share of the whole score, which is 1 only for the percentages.
+        largest = max(abs(fit.score) for fit in (*fits[CIRCUIT], *own))
+        whole = 0 if counted is None else 1 if counted.startswith(PERCENTAGES) else largest
+        lead = PairedDifference.over_folds(gaps, test / train, confidence, whole / test)
         head = getattr((own[0].model or [None])[-1], "head_", None)
         models[name] = ModelScores(
             name=name,
@@ -203,7 +214,7 @@ def _diagnosis(model: Any, x: Any) -> Report:
     rows = model[-1].head_inputs(model[:-1].transform(x))
     return diagnose(
         {"Circuit": model[-1].head_},
-        rows,
+        rows if len(rows) >= MIN_ROWS else None,
         num_samples=_DIAGNOSED_SAMPLES,
         max_qubits=_MAX_DIAGNOSED_QUBITS,
         timed=False,

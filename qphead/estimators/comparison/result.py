@@ -14,7 +14,7 @@ from qphead.estimators.comparison.models import CIRCUIT, ModelScores
 from qphead.estimators.comparison.verdict import Outcome, outcome_of, sentences
 
 CONFIDENCE = 0.95
-_PERCENTAGES = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "roc_auc")
+PERCENTAGES = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "roc_auc")
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +44,7 @@ class Comparison:
         """How the circuit stands to the classical controls.
 
         "better" if it clearly beats them all, "worse" if one clearly beats it, or else "unclear".
+        Beating a constant guess alone, or only the circuit's own variants, is "unclear".
         """
         return outcome_of(list(self.models.values()))
 
@@ -55,7 +56,7 @@ class Comparison:
     @property
     def units(self) -> tuple[float, int]:
         """The factor and the decimal places with which scores are shown."""
-        if self.scoring.startswith(_PERCENTAGES):
+        if self.scoring.startswith(PERCENTAGES):
             return 100, 1
         size = abs(self.models[CIRCUIT].score.mean)
         return 1, 3 if self.scoring == "r2" or not size else max(

@@ -29,17 +29,20 @@ class _Gap(NamedTuple):
 
 
 def _deciding(models: Sequence[ModelScores]) -> list[_Gap]:
-    """Return the classical controls, or the others if there is none, the strongest first."""
-    controls = [each for each in models if each.lead]
-    rivals = [each for each in controls if each.is_classical] or controls
-    gaps = [_Gap(each.phrase, each.lead) for each in rivals if each.lead]
+    """Return the classical controls, the strongest first."""
+    gaps = [_Gap(each.phrase, each.lead) for each in models if each.is_classical and each.lead]
     return sorted(gaps, key=lambda gap: gap.lead.difference)
+
+
+def _has_rival(models: Sequence[ModelScores]) -> bool:
+    """Whether a classical model was trained. Any model that learns beats a constant guess."""
+    return any(each.is_classical and each.name != CONSTANT for each in models)
 
 
 def outcome_of(models: Sequence[ModelScores]) -> Outcome:
     """Return "better" if all classical controls are clearly behind, or "worse" if one is ahead."""
     leads = [gap.lead for gap in _deciding(models)]
-    if all(lead.low > 0 for lead in leads):
+    if _has_rival(models) and all(lead.low > 0 for lead in leads):
         return "better"
     return "worse" if any(lead.high < 0 for lead in leads) else "unclear"
 
@@ -47,7 +50,6 @@ def outcome_of(models: Sequence[ModelScores]) -> Outcome:
 def sentences(models: Sequence[ModelScores], amount: Callable[[float], str]) -> Iterator[str]:
     """Yield the answer, and then which part of the circuit matters. ``amount`` writes a gap."""
     gaps, outcome = _deciding(models), outcome_of(models)
-    kind = "classical control" if any(each.is_classical for each in models) else "control"
 
     def margin(gap: _Gap) -> str:
         side = "behind" if gap.lead.difference < 0 else "ahead of"
@@ -55,19 +57,21 @@ def sentences(models: Sequence[ModelScores], amount: Callable[[float], str]) -> 
 
     if outcome == "better":
         yield (
-            f"The circuit helps on this data. It clearly beats every {kind} that was tried, and is "
-            f"{margin(gaps[0])}, the closest. That shows a model that suits the data, and no "
-            "computational advantage: the circuit was simulated classically."
+            "The circuit helps on this data. It clearly beats every classical control that was "
+            f"tried, and is {margin(gaps[0])}, the closest. That shows a model that suits the "
+            "data, and no computational advantage: the circuit was simulated classically."
         )
     elif outcome == "worse":
         ahead = next(gap for gap in gaps if gap.lead.high < 0)
         yield f"The circuit does not help on this data. It is clearly worse: {margin(ahead)}."
+    elif not _has_rival(models):
+        yield "No classical model was trained, so this does not show whether the circuit helps."
     else:
         level = next(gap for gap in gaps if not gap.lead.clear)
         yield (
             f"There is no evidence that the circuit helps on this data. It is {margin(level)}, "
-            f"which is within chance. Its true lead over the best {kind} is at most "
-            f"{amount(min(gap.lead.high for gap in gaps))}."
+            "which is within chance. The intervals put its lead over the best classical control "
+            f"at no more than {amount(min(gap.lead.high for gap in gaps))}."
         )
     for model in models:
         if model.name in _ABLATIONS and (lead := model.lead):

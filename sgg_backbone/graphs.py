@@ -33,6 +33,19 @@ def check_boxes(boxes: np.ndarray, name: Namer = "box {}".format) -> None:
     )
 
 
+def placeholder_boxes(indices: np.ndarray) -> np.ndarray:
+    """Return boxes that do not overlap, so that matching by overlap is matching by index."""
+    return indices[:, None] * (4, 0, 4, 0) + (0, 0, 2, 2)
+
+
+def box_extents(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return ``[I, 2]``: the largest x and y of each image's boxes, and at least 1."""
+    extents = np.ones((len(offsets) - 1, 2), np.float32)
+    filled = np.diff(offsets) > 0
+    extents[filled] = np.maximum.reduceat(boxes[:, 2:], offsets[:-1][filled]).clip(1)
+    return extents
+
+
 def check_annotations(
     labels: np.ndarray,
     relations: np.ndarray,

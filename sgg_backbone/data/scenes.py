@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from sgg_backbone.data.stored import Rows, StoredRows, take
-from sgg_backbone.graphs import MAX_BOXES, SceneGraph, check_annotations, check_boxes
+from sgg_backbone.graphs import (
+    MAX_BOXES,
+    SceneGraph,
+    box_extents,
+    check_annotations,
+    check_boxes,
+    placeholder_boxes,
+)
 from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.io.photos import photo_size
@@ -287,19 +294,6 @@ class Scenes:
             lambda i: f"{self.describe_box(i)} has features that are not finite.",
         )
         return features
-
-
-def placeholder_boxes(indices: np.ndarray) -> np.ndarray:
-    """Return boxes that do not overlap, so that matching by overlap is matching by index."""
-    return indices[:, None] * (4, 0, 4, 0) + (0, 0, 2, 2)
-
-
-def box_extents(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Return ``[I, 2]``: the largest x and y of each image's boxes, and at least 1."""
-    extents = np.ones((len(offsets) - 1, 2), np.float32)
-    filled = np.diff(offsets) > 0
-    extents[filled] = np.maximum.reduceat(boxes[:, 2:], offsets[:-1][filled]).clip(1)
-    return extents
 
 
 def _join_features(

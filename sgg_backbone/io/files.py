@@ -46,6 +46,10 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
+JSON_DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+"""Parses as `parse_json` does."""
+
+
 def open_text(path: str | Path, errors: str = "strict") -> TextIO:
     """Open text in any encoding that `read_json` takes, with its line ends as they are."""
     path = Path(path).expanduser()

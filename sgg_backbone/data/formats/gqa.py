@@ -13,6 +13,7 @@ from sgg_backbone.data.readers.free_text import Collector, Rectangle, corners
 from sgg_backbone.data.readers.records import Id, ImageRecord, has_record, validated
 from sgg_backbone.data.readers.source import Source
 from sgg_backbone.io.errors import located
+from sgg_backbone.io.json_members import json_members
 
 
 def _values(relations: Any) -> Any:
@@ -57,7 +58,7 @@ def _read(files: list[Path], source: Source) -> Dataset:
     for split, file in files_by_split(files).items():
         found.split = split
         with located(file):
-            images = [_image(id_, each, found) for id_, each in source.pop_json(file).items()]
+            images = [_image(str(id_), each, found) for id_, each in json_members(file)]
             found.add_split(images, [file.parent / "images"])
     return found.dataset()
 

@@ -13,6 +13,7 @@ from sgg_backbone.data.readers.free_text import Collector, Named, Rectangle, cor
 from sgg_backbone.data.readers.records import ImageRecord, Name, check_ends, has_record, validated
 from sgg_backbone.data.readers.source import Source
 from sgg_backbone.io.errors import located
+from sgg_backbone.io.json_members import json_members
 
 # A number after a name tells an image's objects apart: "truck 2" is a truck.
 _INSTANCE = re.compile(r"(?<=\S)\s+\d+\s*$")
@@ -35,7 +36,7 @@ class _Image(TypedDict):
     relationships: list[_Relation]
 
 
-def _image(row: int, content: Any, found: Collector) -> ImageRecord:
+def _image(row: int | str, content: Any, found: Collector) -> ImageRecord:
     with located(f"image {row}"):
         record = validated(content, _Image)
         check_ends([each["objects"] for each in record["relationships"]], len(record["objects"]))
@@ -53,7 +54,7 @@ def _read(files: list[Path], source: Source) -> Dataset:
     for split, file in files_by_split(files).items():
         found.split = split
         with located(file):
-            images = [_image(*each, found) for each in enumerate(source.pop_json(file))]
+            images = [_image(*each, found) for each in json_members(file)]
             places = [file.parent / name for name in (f"sg_{found.split}_images", "images")]
             found.add_split(images, places)
     return found.dataset()

@@ -15,9 +15,9 @@ from sgg_backbone.data.formats.vg150 import DICTIONARY_NAME, STORE_NAME, read_di
 from sgg_backbone.data.readers.folders import child, folder_split, named, visible
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.source import Source
-from sgg_backbone.data.scenes import Scenes, placeholder_boxes
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import Vocabulary
-from sgg_backbone.graphs import SceneGraph
+from sgg_backbone.graphs import SceneGraph, placeholder_boxes
 from sgg_backbone.io.arrays import as_floats, as_integers, refuse
 from sgg_backbone.io.errors import DataError, located, printable
 from sgg_backbone.io.files import writing

@@ -52,7 +52,8 @@ def _find(source: Source) -> list[Path]:
     splits = named(source.entries, _SPLIT_FILES)
     if path.is_dir() or splits:
         relations = child(path if path.is_dir() else path.parent, _RELATIONS_FILE)
-        return [relations, *splits] if relations and _is_relations(source.json(relations)) else []
+        fits = relations and _is_relations(source.json_start(relations))
+        return [relations, *splits] if relations and fits else []
     if source.json_files(_is_relations):
         return [path, *named(visible(path.parent), _SPLIT_FILES)]
     return []

@@ -14,8 +14,9 @@ from sgg_backbone.data.readers.folders import child, named, photo_paths, visible
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.records import Name, read_records
 from sgg_backbone.data.readers.source import Source
-from sgg_backbone.data.scenes import Scenes, box_extents
+from sgg_backbone.data.scenes import Scenes
 from sgg_backbone.data.vocabulary import BACKGROUND, Vocabulary
+from sgg_backbone.graphs import box_extents
 from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, ranges, refuse
 from sgg_backbone.io.errors import DataError, located
 from sgg_backbone.io.photos import photo_size

@@ -17,6 +17,7 @@ from sgg_backbone.data.readers.free_text import Collector, Named, Rectangle, cor
 from sgg_backbone.data.readers.records import Id, ImageRecord, has_record, validated
 from sgg_backbone.data.readers.source import Source
 from sgg_backbone.io.errors import DataError, located
+from sgg_backbone.io.json_members import json_members
 
 
 class _Object(Rectangle, Named):
@@ -69,10 +70,14 @@ def _add_graph(content: Any, image: ImageRecord, found: Collector) -> int:
     return record["image_id"]
 
 
-def _refers_by_id(images: list[Any]) -> bool:
-    listed = (image.get("relationships") for image in images if isinstance(image, dict))
-    first = next(filter(None, listed), None)
-    return has_record(first, "subject_id") and not has_record(first, "subject")
+def _refers_by_id(image: Any) -> bool:
+    """Whether a record is one of ``scene_graphs.json``."""
+    if not isinstance(image, dict):
+        return False
+    relations = image.get("relationships")
+    return not has_record(relations, "subject") and (
+        "objects" in image or has_record(relations, "subject_id")
+    )
 
 
 def _read(files: list[Path], source: Source) -> Dataset:
@@ -83,10 +88,8 @@ def _read(files: list[Path], source: Source) -> Dataset:
         sizes = image_listing(listing) if listing else {}
         images: dict[int, ImageRecord] = {}
         with located(file):
-            records = source.pop_json(file)
-            add = _add_graph if _refers_by_id(records) else _add_relations
-            # One image at a time, so that the parsed file is not held twice.
-            for row, content in enumerate(records):
+            for row, content in json_members(file):
+                add = _add_graph if _refers_by_id(content) else _add_relations
                 with located(f"image {row}"):
                     id_ = add(content, image := ImageRecord(""), found)
                     if images.setdefault(id_, image) is not image:

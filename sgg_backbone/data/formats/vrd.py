@@ -46,9 +46,8 @@ def _is_vrd(content: Any) -> bool:
     if not isinstance(content, dict):
         return False
     lists = content.values()
-    return all(each == [] for each in lists) or any(
-        has_record(each, "subject", "predicate", "object") for each in lists
-    )
+    empty = all(each == [] for each in lists) and "annotations" not in content  # That is COCO.
+    return empty or any(has_record(each, "subject", "predicate", "object") for each in lists)
 
 
 def _read(files: list[Path], source: Source) -> Dataset:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg_backbone.data.scenes import Scenes, box_extents
+from sgg_backbone.data.scenes import Scenes
+from sgg_backbone.graphs import box_extents
 from sgg_backbone.io.cache import read_once
 from sgg_backbone.io.errors import DataError, listing, printable
 from sgg_backbone.io.photos import is_sideways, photo_size

@@ -1,13 +1,16 @@
 """The file or folder that a user named as data, and the search for annotation files in it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sgg_backbone.data.readers.folders import folder_split, named, split_named, visible
 from sgg_backbone.io.errors import DataError
 from sgg_backbone.io.files import read_json
+from sgg_backbone.io.json_members import json_members
 
 # Published folders hold further JSON files, so the first of these names that a folder has is read.
 _USUAL_NAMES = (
@@ -18,12 +21,13 @@ _USUAL_NAMES = (
     r"psg\.json",
 )
 _COMPANIONS = r"(objects|predicates|categories|image_data|.*_image_metadata|.*dicts.*)\.json"
+_SAMPLE = 100
 
 
 class Source:
     """The file or folder that a `Format` is asked to recognise and read.
 
-    It caches parsed JSON, so a large file is parsed once however many formats look at it.
+    It caches the start of each JSON file, which is parsed once however many formats look at it.
 
     Attributes:
         path: The file or folder.
@@ -33,7 +37,7 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.entries = visible(path) if path.is_dir() else [path]
-        self._parsed: dict[Path, Any] = {}
+        self._starts: dict[Path, Any] = {}
 
     def files(self, pattern: str) -> list[Path]:
         """Return the files whose names match a regular expression, in any letter case.
@@ -45,8 +49,8 @@ class Source:
         return in_splits or named(self.entries, pattern)
 
     def json_files(self, fits: Callable[[Any], bool]) -> list[Path]:
-        """Return the JSON annotation files if ``fits`` accepts their parsed content, else none."""
-        found = [file for file in self._json_candidates if fits(self.json(file))]
+        """Return the JSON annotation files if ``fits`` accepts their `json_start`, else none."""
+        found = [file for file in self._json_candidates if fits(self.json_start(file))]
         if found and (others := [file for file in self._json_candidates if file not in found]):
             raise DataError(
                 f"{self.path} mixes formats: {others[0]} is not in the format of {found[0]}. "
@@ -54,15 +58,20 @@ class Source:
             )
         return found
 
-    def json(self, file: Path) -> Any:
-        """Return a JSON file's content, and cache it."""
-        if file not in self._parsed:
-            self._parsed[file] = read_json(file)
-        return self._parsed[file]
+    def json_start(self, file: Path) -> Any:
+        """Return a JSON file's content, cut to the first 100 members of its list or object."""
+        if file not in self._starts:
+            members = {}
+            with suppress(DataError):  # `read_json` takes any other value, or names the fault.
+                members = dict(islice(json_members(file), _SAMPLE))
+            content = list(members.values()) if 0 in members else members
+            self._starts[file] = content or read_json(file)
+        return self._starts[file]
 
     def pop_json(self, file: Path) -> Any:
-        """Return a JSON file's content and drop it from the cache, so its memory can be freed."""
-        return self._parsed.pop(file) if file in self._parsed else read_json(file)
+        """Return a JSON file's whole content and drop it from the cache, so it can be freed."""
+        start = self._starts.pop(file, None)
+        return start if isinstance(start, list | dict) and len(start) < _SAMPLE else read_json(file)
 
     @cached_property
     def _split_folders(self) -> list[list[Path]]:
@@ -84,11 +93,11 @@ class Source:
 
     def _is_json(self, file: Path) -> bool:
         try:
-            self.json(file)
+            self.json_start(file)
         except DataError:
             if file.suffix.lower() == ".json":
                 raise
-        return file in self._parsed
+        return file in self._starts
 
 
 def _likely_annotations(entries: list[Path]) -> list[Path]:

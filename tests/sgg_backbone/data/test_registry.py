@@ -59,6 +59,12 @@ def table(tmp_path):
     return file
 
 
+@pytest.mark.parametrize("name", ["vrd", "gqa", "johnson", "scene_graphs", "visual_genome"])
+def test_a_file_is_read_past_the_start_that_it_is_recognised_by(tmp_path, name):
+    samples.write(tmp_path, getattr(samples, name)(list(samples.IMAGES) * 40))
+    assert load_dataset(tmp_path).split("train").relation_counts.tolist() == [2, 0, 1] * 40
+
+
 def test_a_users_format_is_passed_as_an_object_or_registered(table, monkeypatch):
     assert load_dataset(table, TABLE).vocabulary.predicates[1:] == ("wears",)
     with pytest.raises(DataError, match="does not hold annotations"):
@@ -93,6 +99,7 @@ def test_missing_empty_and_foreign_paths_get_the_list_of_formats(tmp_path, monke
         (samples.save(tmp_path / "settings.json", {"lr": 1}), "does not hold annotations"),
         (samples.save(tmp_path / "lists.json", {"sizes": [1, 2]}), "does not hold annotations"),
         (samples.save(tmp_path / "a.json", samples.reltr()["train.json"]), "does not hold"),
+        (samples.save(tmp_path / "d.json", {"images": [], "annotations": []}), "does not hold"),
         (samples.save(tmp_path / "b.json", [{"caption": "a hat"}]), "does not hold annotations"),
         (samples.save(tmp_path / "c.csv", "name,price"), "does not hold annotations"),
     ]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sgg_backbone.data.dataset import SPLITS, Dataset
-from sgg_backbone.data.readers.columns import Columns, Numbers, is_header, missing_words
+from sgg_backbone.data.readers.columns import Columns, Layout, Numbers, is_header, missing_words
 from sgg_backbone.data.readers.confinement import confined
 from sgg_backbone.data.readers.folders import (
     files_by_split,
@@ -65,9 +65,17 @@ def _typed_name(cell: str) -> str:
     return name_key(unicodedata.normalize("NFKC", cell)).rstrip(". ")
 
 
-def _box(values: Sequence[float], by_size: bool) -> Box:
-    x, y, third, fourth = values
-    return (x, y, x + third, y + fourth) if by_size else (x, y, third, fourth)
+def _box(values: Sequence[float], layout: Layout) -> Box:
+    x, y, w, h = values
+    if layout == "centre":
+        return x - w / 2, y - h / 2, x + w / 2, y + h / 2
+    return (x, y, x + w, y + h) if layout == "size" else (x, y, w, h)
+
+
+def _file_name(cell: str) -> tuple[str, str]:
+    """Return the photo's name, and a key that is the same however it was typed."""
+    name = cell if cell.lower().endswith(SUFFIXES) else f"{cell}.jpg"
+    return name, name_key(name).replace("\\", "/")
 
 
 def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, list[ImageRecord]]:
@@ -75,9 +83,10 @@ def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, 
     with located(table.path):
         columns = Columns.of(table.header)
     names = _class_names(table.path.parent) if columns.open_images else {}
-    numbers, key = Numbers(table.separator), cache(_typed_name)
+    numbers, key, photo = Numbers(table.separator), cache(_typed_name), cache(_file_name)
     words_of, numbers_of = itemgetter(*columns.words), itemgetter(*columns.numbers)
     images: dict[tuple[str, str], ImageRecord] = {}
+    other_names: dict[tuple[str, str, int], str] = {}
     for line, cells in table.rows():
         try:
             name, subject, predicate, object_ = words = list(map(str.strip, words_of(cells)))
@@ -89,15 +98,22 @@ def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, 
                 continue
             values = numbers.read(numbers_of(cells), line)
             size = (values[8], values[9]) if len(values) > 8 else None
-            if (image := images.get((found.split, name))) is None:
-                file_name = name if name.lower().endswith(SUFFIXES) else f"{name}.jpg"
-                image = images[found.split, name] = ImageRecord(file_name, size)
+            file_name, photo_key = photo(name)
+            if (image := images.get((found.split, photo_key))) is None:
+                image = images[found.split, photo_key] = ImageRecord(file_name, size)
+            for column in columns.other_names:
+                other, place = key(cells[column]), (found.split, photo_key, column)
+                if other and other != other_names.setdefault(place, other):
+                    raise DataError(
+                        f"image {name!r} had another {table.header[column]} above. Give each image "
+                        f"its own {table.header[columns.words[0]]}, with its folder if need be."
+                    )
             if size != image.size:
                 raise DataError(f"image {name!r} has the size {size}, but had {image.size} above.")
         except DataError as error:
             raise DataError(f"{table.path}, line {line}: {error}") from None
-        first = key(names.get(subject, subject)), _box(values[:4], columns.by_size[0])
-        second = key(names.get(object_, object_)), _box(values[4:8], columns.by_size[1])
+        first = key(names.get(subject, subject)), _box(values[:4], columns.layouts[0])
+        second = key(names.get(object_, object_)), _box(values[4:8], columns.layouts[1])
         for end in (first, second):
             found.add_box(image, end, end[1], end[0])
         found.add_relation(image, first, key(predicate), second)
@@ -108,7 +124,20 @@ def _read_rows(table: Table, default_split: str, found: Collector) -> dict[str, 
         numbers.require_unambiguous()
         if not splits:
             raise DataError("the table lists no relation.")
+        if columns.layouts == ["size", "size"]:
+            _refuse_centres(np.array([box for image in images.values() for box in image.boxes]))
     return splits
+
+
+def _refuse_centres(boxes: np.ndarray) -> None:
+    """Refuse YOLO's boxes, whose x and y are not the top left corner that they were read as."""
+    boxes = boxes.reshape(-1, 4)
+    centred = boxes - np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 2
+    if (boxes > 1.02).any() and (np.abs(centred - 0.5) <= 0.52).all():
+        raise DataError(
+            "x and y are a box's top left corner, but these boxes fit their images only if they "
+            "are its centre. Name the columns subject_cx, subject_cy, object_cx and object_cy."
+        )
 
 
 def _split(cell: str) -> str:

@@ -3,20 +3,35 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from sgg_backbone.io.errors import DataError
 
 # Each column's usual names, in lower case and without punctuation. The first that occurs is read.
 _IMAGE = ("filename", "imagepath", "imagename", "image", "imageid", "photo")
-_PREDICATE = ("predicate", "relation", "relationship", "relationshiplabel", "relationlabel")
+_PREDICATE = tuple(
+    word + ending
+    for ending in ("name", "label", "class", "")
+    for word in ("predicate", "relation", "relationship")
+)
 _SUBJECT, _OBJECT = (
     (f"{role}name", f"{role}label", f"{role}class", role, f"labelname{number}")
     for number, role in enumerate(("subject", "object"), 1)
 )
 _WORDS = {"image": _IMAGE, "subject": _SUBJECT, "predicate": _PREDICATE, "object": _OBJECT}
 _CORNERS = [("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")]
-_SIZES = [("x", "y", "w", "h"), ("x", "y", "width", "height")]
+_SIDES = [("w", "h"), ("width", "height")]
+_CENTRES = [("cx", "cy"), ("xcenter", "ycenter"), ("centerx", "centery")]
+_SPLIT = ("split", "subset", "partition", "set")
+
+Layout = Literal["corners", "size", "centre"]
+"""A box's four numbers: two corners, or the top left corner or the centre, and then its size."""
+
+_LAYOUTS: list[tuple[Layout, tuple[str, ...]]] = [
+    *(("corners", names) for names in _CORNERS),
+    *(("size", ("x", "y", *sides)) for sides in _SIDES),
+    *(("centre", (*centre, *sides)) for centre in _CENTRES for sides in _SIDES),
+]
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
@@ -42,14 +57,16 @@ class Columns(NamedTuple):
     Attributes:
         words: The image, subject, predicate and object.
         numbers: The subject's box, the object's box, and the image's width and height if listed.
-        by_size: Whether each of the two boxes ends with a width and a height, not with a corner.
+        layouts: Of the two boxes.
+        other_names: Further columns that name the image.
         split: The split, if listed.
         open_images: Whether the columns have Open Images' names.
     """
 
     words: list[int]
     numbers: list[int]
-    by_size: list[bool]
+    layouts: list[Layout]
+    other_names: list[int]
     split: int | None
     open_images: bool
 
@@ -65,21 +82,25 @@ class Columns(NamedTuple):
             return list(map(keys.index, names))
 
         words = [first(*([name] for name in names))[0] for names in _WORDS.values()]
-        numbers, by_size = [], []
+        numbers, layouts = [], list[Layout]()
         for number, role in enumerate(("subject", "object"), 1):
-            corners = [[role + side for side in sides] for sides in _CORNERS]
-            box = first(*corners, [f"{side}{number}" for side in _CORNERS[1]])
-            by_size.append(not box)
-            if not (box := box or first(*([role + side for side in sides] for sides in _SIZES))):
+            choices = [(layout, [role + name for name in names]) for layout, names in _LAYOUTS]
+            choices.append(("corners", [f"{side}{number}" for side in _CORNERS[1]]))
+            found = next(
+                ((layout, box) for layout, names in choices if (box := first(names))), None
+            )
+            if found is None:
                 raise DataError(
                     f"the {role}'s box needs the columns {role}_x1, {role}_y1, {role}_x2 and "
                     f"{role}_y2, or {role}_x, {role}_y, {role}_w and {role}_h, but the header has "
                     f"{', '.join(cell[:30] for cell in header[:30])}."
                 )
-            numbers += box
+            layouts.append(found[0])
+            numbers += found[1]
         numbers += first(("imagewidth", "imageheight"), ("width", "height"))
-        split = next(iter(first(["split"])), None)
-        return cls(words, numbers, by_size, split, keys[words[1]] == "labelname1")
+        split = next(iter(first(*([name] for name in _SPLIT))), None)
+        others = [i for i, key in enumerate(keys) if key in _IMAGE and i != words[0]]
+        return cls(words, numbers, layouts, others, split, keys[words[1]] == "labelname1")
 
 
 class Numbers:

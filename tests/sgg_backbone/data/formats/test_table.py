@@ -48,6 +48,22 @@ def test_columns_go_by_name_and_may_give_sizes_and_splits(tmp_path):
     assert load_dataset(tmp_path).split("train").sizes.tolist() == [[32, 48]]
 
 
+def test_an_image_typed_another_way_is_the_same_image(tmp_path):
+    for spelling in ("0", "0.JPG"):
+        first, last = samples.table().rsplit("0.jpg", 1)
+        assert read(saved(tmp_path, first + spelling + last)) == EXPECTED
+
+
+def test_names_come_before_ids_and_boxes_may_be_centred(tmp_path):
+    header = "Subset,image,subject,subject_name,predicate,predicate_name,object,object_name"
+    header += "".join(f",{r}_{s}" for r in ("subject", "object") for s in ("cx", "cy", "w", "h"))
+    text = f"{header}\ntest,a,3,man,7,on,4,horse,0.75,0.5,0.5,1,0.5,0.5,0.25,0.25"
+    boxes = [[512, 0, 1024, 1024], [384, 384, 640, 640]]
+    assert read(saved(tmp_path, text), "test") == [(boxes, ["man", "horse"], [(0, 1, "on")])]
+    with pytest.raises(DataError, match="only if they are its centre"):
+        load_dataset(saved(tmp_path, text.replace("_c", "_")))
+
+
 @pytest.mark.parametrize("header", ["", "LabelName,DisplayName\n"])
 def test_open_images(tmp_path, header):
     saved(tmp_path, OPEN_IMAGES, "oidv6-validation-annotations-vrd.csv")
@@ -77,6 +93,10 @@ def test_open_images(tmp_path, header):
         (HEADER + "a,man,on,horse,0,0,5,nan,0,0,9,9", "'a.jpg', box 0 is not finite"),
         (HEADER + 'a,man,on,horse,0,0,5.5,"1,250",0,0,9,9', "'1,250' in line 2 may be"),
         ((HEADER + "a,man,on,horse,0,0,5,1.250,0,0,9,9").replace(",", ";"), "'1.250' in line 2"),
+        (
+            f"image_id,{HEADER}1,a,man,on,cow,0,0,5,5,0,0,9,9\n2,a,man,on,cow,0,0,5,5,0,0,9,9",
+            "line 3: image 'a' had another image_id",
+        ),
         (f"split,{HEADER}dev,a,man,on,horse,0,0,5,5,0,0,9,9", "line 2: the split must be"),
     ],
 )

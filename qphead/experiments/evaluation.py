@@ -124,10 +124,11 @@ def evaluate(
     require_same_on_all_processes(fingerprint(dataset, list(dataset.splits)), dataset.source)
     if precision != "float32":
         scoring["precision"] = precision
-    truths = observed.annotated
-    dropped = dataset.for_scoring(split).split(split).relation_counts > truths.relation_counts
+    # A file gets the sizes that the data lists, which the photos' shapes replace in ``truths``.
+    truths, listed = observed.annotated, dataset.for_scoring(split).split(split)
+    dropped = listed.relation_counts > truths.relation_counts
     with (
-        _saved(target, model, scoring, truths, dropped) as write,
+        _saved(target, model, scoring, split, listed, dropped) as write,
         located(dataset.source),
         autocast(precision, device),
     ):
@@ -161,6 +162,7 @@ def _saved(
     path: Path | None,
     model: TrainedModel,
     scoring: dict[str, Any],
+    split: str,
     scenes: Scenes,
     dropped: np.ndarray,
 ) -> Iterator[Callable[[Prediction], None]]:
@@ -170,6 +172,7 @@ def _saved(
         return
     header = Header(
         task=model.config.task,
+        split=split,
         classes=list(model.vocabulary.classes),
         predicates=list(model.vocabulary.predicates),
         has_boxes=model.statistics.has_boxes,

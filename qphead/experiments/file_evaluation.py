@@ -53,9 +53,9 @@ def evaluate_predictions(
     dataset = original.with_vocabulary(vocabulary)
     if not header.has_boxes:
         dataset = dataset.without_boxes()
-    scenes = dataset.for_scoring(split).split(split)
-    left_out = np.isin(scenes.names, header.left_out)
-    scenes = scenes.unannotated(left_out)
+    dataset = dataset.for_scoring(split)
+    left_out = file.left_out(dataset, split)
+    scenes = dataset.split(split).unannotated(left_out)
     seen = None if header.seen_triplets is None else np.reshape(header.seen_triplets, (-1, 3))
     unseen = zero_shot_set(original, vocabulary, split, protocol, seen, zero_shot)
     with located(file.path):
@@ -63,7 +63,7 @@ def evaluate_predictions(
             vocabulary.num_predicates, unseen.listed, unseen.seen, protocol=protocol, task=task
         )
     scored, any_box = np.zeros(len(scenes), bool), False
-    for image, prediction in file.matched(scenes, vocabulary):
+    for image, prediction in file.matched(dataset, split, vocabulary):
         with located(f"{file.path}: image {scenes.names[image]!r}"):
             evaluator.update(prediction, scenes[image])
         scored[image] = True

@@ -4,7 +4,7 @@ import filecmp
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, NotRequired
 
 import numpy as np
@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from sgg_backbone.data import Scenes
 from sgg_backbone.data.images.alignment import with_photo_sizes
+from sgg_backbone.data.images.names import NameIndex
 from sgg_backbone.data.readers.records import Box, Category, Id, Name, category_names, validated
 from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.features.detectors import Detections
@@ -93,15 +94,10 @@ def entries_for(
     """Return each photo's entry: the one whose name has the longest ending of the photo's path."""
     if ANY_PHOTO in listed and len(photos) == 1:
         return [listed[ANY_PHOTO]]
-    endings: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for key in listed:
-        for ending in _endings(key):
-            endings[ending].append(key)
+    names, index = list(listed), NameIndex(listed)
     entries, faults, owners = [], [], dict[str, Path]()
     for photo in photos:
-        path = photo.absolute()
-        choices = (*_endings(path), *_endings(path.parent / path.stem))
-        keys = next(filter(None, map(endings.get, choices)), [])
+        keys = [names[each] for each in index.nearest(photo.absolute())]
         if len(keys) != 1:
             faults.append(f"{photo} could be {' or '.join(keys[:3])}" if keys else str(photo))
         elif not _same_photo(first := owners.setdefault(keys[0], photo), photo):
@@ -125,12 +121,6 @@ def detections_for(
     scenes, (pixels, _, _) = with_photo_sizes(scenes)
     scales = np.nan_to_num(scenes.sizes.max(1) / pixels.max(1), nan=1)
     return [d._replace(boxes=d.boxes * scale) for d, scale in zip(found, scales, strict=True)]
-
-
-def _endings(path: str | Path) -> list[tuple[str, ...]]:
-    """Return a path's last parts, from all to one, whichever system wrote it."""
-    parts = tuple(map(name_key, PureWindowsPath(path).parts))
-    return [parts[start:] for start in range(len(parts))]
 
 
 def _same_photo(first: Path, second: Path) -> bool:

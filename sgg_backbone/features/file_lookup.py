@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
 
 from sgg_backbone.data import Scenes
+from sgg_backbone.data.images.names import NameIndex
 from sgg_backbone.data.stored import take
-from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.features import matches
 from sgg_backbone.features.detectors import Detections
 from sgg_backbone.features.files.reader import FeatureFile
@@ -94,16 +93,15 @@ def images_of(observed: Observation) -> Iterator[ImageFeatures]:
 
 def _entries(file: FeatureFile, scenes: Scenes) -> list[_Entry | None]:
     """Return each image's entry. Of several with its name, it is the one that has its boxes."""
-    by_name, by_stem = defaultdict(list), defaultdict(list)
+    by_name, index = defaultdict(list), NameIndex(file.names)
     for number, name in enumerate(file.names):
         by_name[name].append(number)
-        by_stem[_stem(name)].append(number)
     entries, faults = [], []
     images = zip(scenes.names, scenes.has_size, scenes.relation_counts, strict=True)
     for image, (name, has_size, related) in enumerate(images):
         boxes = scenes.boxes[slice(*scenes.box_offsets[image : image + 2])]
         size = scenes.sizes[image] if has_size else None
-        named = by_name.get(name) or by_stem.get(_stem(name), [])
+        named = by_name.get(name) or index.nearest(name)
         fitting = [entry for each in named if (entry := _fitted(file, each, boxes, size))]
         entries.append(fitting[0] if fitting else None)
         if not named and related:
@@ -118,10 +116,6 @@ def _entries(file: FeatureFile, scenes: Scenes) -> list[_Entry | None]:
             f"pixels if the data lists no sizes. {len(faults):,} have none:" + listing(faults, 5)
         )
     return entries
-
-
-def _stem(name: str) -> str:
-    return name_key(PureWindowsPath(name).stem)
 
 
 def _differ(file: FeatureFile, first: _Entry, second: _Entry) -> bool:

@@ -83,6 +83,48 @@ def test_a_list_of_triplets_is_scored_by_name_and_size(tmp_path):
     assert (result["task"], result["boxes_and_labels_detected"]) == ("sgdet", 1)
 
 
+@pytest.mark.parametrize("background", ["__background__", "N/A", "no_relation"])
+def test_the_headers_names_may_follow_any_usual_background(tmp_path, background):
+    header = {"classes": [background, *LABELS], "predicates": [background, "near", "wears"]}
+    images = [entry(name, labels=[1, 2, 3], relations=[[0, 2, 1, 0.5]]) for name in "ab"]
+    result = scored(tmp_path, images, header, per_predicate=True)
+    assert result["per_predicate"] == {"near": 1, "wears": 0}
+
+
+@pytest.mark.parametrize(("size", "scale"), [((300, 400), (2, 2)), ((600, 600), (3, 4))])
+def test_a_size_may_be_height_first_or_stretched(tmp_path, size, scale):
+    boxes = (BOXES * np.tile(scale, 2)).tolist()
+    result = scored(tmp_path, [entry(name, boxes=boxes, size=size) for name in "ab"])
+    assert result["boxes_detected"] == 1
+
+
+@pytest.mark.parametrize("where", ["nowhere", "names", "photos"])
+def test_an_entry_for_another_splits_image_of_the_same_name_is_passed_over(tmp_path, where):
+    def one(split):
+        name = f"{split}/1.jpg" if where == "names" else "1.jpg"
+        photos = [tmp_path / split / "1.jpg"] if where == "photos" else None
+        return Scenes.from_graphs([GRAPH], [[200, 150]], names=[name], photos=photos)
+
+    data = replace(DATA, splits={split: one(split) for split in ("train", "val", "test")})
+    wrong, right = entry("/d/train/1.jpg", relations=[]), entry("/d/test/1.jpg")
+    assert scored(tmp_path, [wrong, right], data=data)["R@20"] == 0.5
+    assert scored(tmp_path, [entry("1.jpg")], data=data)["R@20"] == 0.5
+    for images, header in [([wrong], {}), ([entry("1.jpg")], {"split": "val"})]:
+        with pytest.raises(DataError, match="names no image of the test split"):
+            scored(tmp_path, images, header, data)
+
+
+def test_seen_images_are_left_out_under_any_name_that_an_entry_may_have(tmp_path):
+    images = [entry("x/A.png"), entry("x/B.png", relations=[])]
+    result = scored(tmp_path, images, {"left_out": ["x/A.png"]})
+    assert (result["R@20"], result["left_out_images"]) == (0, 1)
+
+
+def test_a_bare_list_is_a_file_of_predictions(tmp_path):
+    (file := tmp_path / "list.json").write_text(json.dumps([entry("a"), entry("b")]))
+    assert evaluate_predictions(file, DATA)["R@20"] == 0.5
+
+
 def test_missing_images_are_refused_unless_asked_for(tmp_path):
     with pytest.raises(DataError, match=r"(?s)--partial.*b\.jpg"):
         scored(tmp_path, [entry("a.jpg")])

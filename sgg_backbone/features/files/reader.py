@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from sgg_backbone.data.readers.records import Name, validated
 from sgg_backbone.data.stored import StoredRows, UnionRows
 from sgg_backbone.features.detectors import Detections
-from sgg_backbone.graphs import check_boxes
+from sgg_backbone.graphs import box_extents, check_boxes
 from sgg_backbone.io.arrays import as_floats, as_integers, offsets_of, refuse
 from sgg_backbone.io.errors import DataError, located
 
@@ -82,6 +82,16 @@ class FeatureFile:
             return f"image {self.names[image]!r}, box {row - self.box_offsets[image]}"
 
         check_boxes(self.boxes, describe)
+        # Torch gives a size as height and width. Some real boxes overrun, so the majority decides.
+        reach = box_extents(self.boxes, self.box_offsets)
+        fit, fit_swapped = ((reach <= 1.02 * s).all(1) for s in (self.sizes, self.sizes[:, ::-1]))
+        if fit_swapped.sum() > fit.sum():
+            image = int((fit_swapped & ~fit).argmax())
+            raise DataError(
+                f"a size is a width and then a height, but the boxes fit them only the other way "
+                f"round. Image {self.names[image]!r} has the size {self.sizes[image].tolist()}, "
+                f"and boxes that reach {reach[image].tolist()}."
+            )
 
     def _read_detections(self, arrays: dict[str, np.ndarray], classes: list[str]) -> None:
         scores = np.array(as_floats(arrays.get("scores", []), "scores", (None,), np.float32))

@@ -18,6 +18,8 @@ from sgg_backbone.io.arrays import Shape, as_floats
 from sgg_backbone.io.errors import DataError, located
 from sgg_backbone.io.files import atomic_write
 
+_TRIAL_IMAGES = 100
+
 
 @dataclass(frozen=True, eq=False)
 class ImageFeatures:
@@ -98,13 +100,21 @@ def write_features(
         extractor: A name for the network and its weights. A run refuses files with another name.
         signature: For one of qphead's extractors, its signature, which then counts instead.
     """
-    names, classes = [], dict[str, int]()
+    names, classes = list[str](), dict[str, int]()
     small: dict[str, list[np.ndarray]] = {key: [] for key in ("sizes", "boxes", "scores", "labels")}
     with atomic_write(new_feature_file(path)) as temporary, ExitStack() as stack:
         large = {
             key: _Spool(stack.enter_context(tempfile.TemporaryFile(dir=temporary.parent)))
             for key in ("features", "union_features", "maps")
         }
+
+        def save() -> None:
+            lists = {"images": names, "classes": list(classes), "signature": signature}
+            metadata = {key: json.dumps(each) for key, each in lists.items() if each}
+            _save(
+                path, temporary, small, large, {"format": FORMAT, "extractor": extractor} | metadata
+            )
+
         kinds = set()
         for image in images:
             with located(f"Image {image.name!r}"):
@@ -113,25 +123,37 @@ def write_features(
                     raise DataError("all images need union_features, or a feature_map, or neither.")
                 _add(image, small, large, classes)
             names.append(str(image.name))
-        arrays = {key: rows for key, each in large.items() if (rows := each.array()) is not None}
-        if "features" not in arrays:
-            raise DataError(f"{path} needs some boxes, but its {len(names)} images have none.")
-        arrays |= {key: np.concatenate(parts) for key, parts in small.items()}
-        arrays["box_counts"] = np.array(list(map(len, small["boxes"])))
-        arrays["detection_counts"] = np.array(list(map(len, small["scores"])))
-        lists = {"images": names, "classes": list(classes), "signature": signature}
-        metadata = {key: json.dumps(each) for key, each in lists.items() if each}
-        temporary.touch()
-        mode = temporary.stat().st_mode  # The library would let only the owner read it.
-        try:
-            save_file(arrays, temporary, {"format": FORMAT, "extractor": extractor} | metadata)
-        except SafetensorError as error:
-            raise OSError(f"{path} could not be written: {error}") from None
-        temporary.chmod(mode)
-        try:
-            FeatureFile(temporary)
-        except DataError as error:
-            raise DataError(str(error).replace(str(temporary), str(path))) from None
+            # A mistake that all images share should not wait for hours of extraction to end.
+            if len(names) == _TRIAL_IMAGES and any(map(len, small["boxes"])):
+                save()
+        save()
+
+
+def _save(
+    path: str | Path,
+    temporary: Path,
+    small: dict[str, list[np.ndarray]],
+    large: dict[str, _Spool],
+    metadata: dict[str, str],
+) -> None:
+    """Write the images so far to ``temporary``, and check them by opening it."""
+    arrays = {key: rows for key, each in large.items() if (rows := each.array()) is not None}
+    if "features" not in arrays:
+        raise DataError(f"{path} needs some boxes, but its {len(small['boxes'])} images have none.")
+    arrays |= {key: np.concatenate(parts) for key, parts in small.items()}
+    arrays["box_counts"] = np.array(list(map(len, small["boxes"])))
+    arrays["detection_counts"] = np.array(list(map(len, small["scores"])))
+    temporary.touch()
+    mode = temporary.stat().st_mode  # The library would let only the owner read it.
+    try:
+        save_file(arrays, temporary, metadata)
+    except SafetensorError as error:
+        raise OSError(f"{path} could not be written: {error}") from None
+    temporary.chmod(mode)
+    try:
+        FeatureFile(temporary)
+    except DataError as error:
+        raise DataError(str(error).replace(str(temporary), str(path))) from None
 
 
 def _add(

@@ -1,6 +1,6 @@
 """The files that Scene-Graph-Benchmark.pytorch writes for a folder of photos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NotRequired
 
@@ -34,13 +34,14 @@ class _Image(TypedDict):
     rel_all_scores: NotRequired[list[Any]]
 
 
-def is_benchmark(content: Any) -> bool:
-    """Whether parsed JSON is a ``custom_prediction.json``."""
-    images = content.values() if isinstance(content, dict) else ()
-    return any(isinstance(image, dict) and "bbox" in image for image in images)
+def is_benchmark(first: Any) -> bool:
+    """Whether a JSON object with this first value is a ``custom_prediction.json``."""
+    return isinstance(first, dict) and "bbox" in first
 
 
-def read_benchmark(content: Any, path: Path) -> tuple[Header, Iterator[Entry]]:
+def read_benchmark(
+    content: Iterable[tuple[Any, Any]], path: Path
+) -> tuple[Header, Iterator[Entry]]:
     """Return a ``custom_prediction.json``, with the names that the file beside it has."""
     file = child(path.parent, _INFO)
     if file is None:
@@ -53,10 +54,10 @@ def read_benchmark(content: Any, path: Path) -> tuple[Header, Iterator[Entry]]:
     return validated(names | {"task": "sgdet"}, Header), _entries(content, info["idx_to_files"])
 
 
-def _entries(content: Any, photos: list[str]) -> Iterator[Entry]:
-    for number, record in validated(content, dict[int, Any]).items():
-        with located(f"image {number}"):
-            if not 0 <= number < len(photos):
+def _entries(content: Iterable[tuple[Any, Any]], photos: list[str]) -> Iterator[Entry]:
+    for key, record in content:
+        with located(f"image {key}"):
+            if not 0 <= (number := validated(key, int)) < len(photos):
                 raise DataError(
                     f"{_INFO} lists {len(photos)} photos. Use the two files of one run."
                 )

@@ -2,29 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, TextIO
 
 import numpy as np
 
-from sgg_backbone.data import Scenes, Vocabulary
+from sgg_backbone.data import Dataset, Scenes, Vocabulary
 from sgg_backbone.data.images.alignment import with_photo_sizes
+from sgg_backbone.data.images.names import NameIndex
 from sgg_backbone.data.readers.records import validated
-from sgg_backbone.data.vocabulary import name_key
 from sgg_backbone.graphs import Prediction
 from sgg_backbone.inference.files.benchmark import RESIZE, is_benchmark, read_benchmark, resized
 from sgg_backbone.inference.files.records import Entry, Header
 from sgg_backbone.io.errors import DataError, located
-from sgg_backbone.io.files import open_text, parse_json, read_json
+from sgg_backbone.io.files import open_text, parse_json
+from sgg_backbone.io.json_members import json_members
 
-_OVERRUN = 1.02
+_SLACK = 1.02
 
 
 class PredictionFile:
     """qphead's own JSON or JSON Lines, or Scene-Graph-Benchmark's ``custom_prediction.json``.
 
-    JSON Lines are read one image at a time, and so only once.
+    It is read only once, and one image at a time unless it is one JSON object with a header.
 
     Args:
         path: The file. One of JSON Lines ends in ``.jsonl``.
@@ -35,26 +36,51 @@ class PredictionFile:
     def __init__(self, path: str | Path, resize: tuple[int, int] | None = None) -> None:
         self.path, self._resize = Path(path).expanduser(), None
         lines = self.path.suffix.lower() == ".jsonl"
-        content = _lines(open_text(self.path)) if lines else read_json(self.path)
         with located(self.path):
-            if is_benchmark(content):
+            if not self.path.is_file():
+                raise DataError("there is no such file.")
+            content: Iterator[tuple[Any, Any]]
+            content = _lines(open_text(self.path)) if lines else json_members(self.path)
+            start = dict(islice(content, 1))
+            content = chain(start.items(), content)
+            if not lines and 0 not in start and any(map(is_benchmark, start.values())):
                 self.header, self._entries = read_benchmark(content, self.path)
                 self._resize = _checked_resize(resize or RESIZE)
             elif resize:
                 raise DataError('resize is for Scene-Graph-Benchmark. Give each image a "size".')
             else:
-                header, records = _split_lines(content) if lines else _split_json(content)
+                header: Any = {}
+                if lines:
+                    header, records = _split_lines(content)
+                elif 0 in start:
+                    records = ((f"[{i}]", record) for i, record in content)
+                else:
+                    header, records = _split_json(dict(content))
                 self.header, self._entries = validated(header, Header), _entries(records)
 
-    def matched(self, scenes: Scenes, vocabulary: Vocabulary) -> Iterator[tuple[int, Prediction]]:
+    def left_out(self, dataset: Dataset, split: str) -> np.ndarray:
+        """Return a mask of the split's images that the header says the model has seen."""
+        seen = np.zeros(len(dataset.split(split)), bool)
+        if self.header.left_out:
+            images = _ImageNames(dataset, split, self.header.split or split)
+            for name in self.header.left_out:
+                with located(f"{self.path}: left_out has {name!r}"):
+                    seen[images.fitting(name)] = True
+        return seen
+
+    def matched(
+        self, dataset: Dataset, split: str, vocabulary: Vocabulary
+    ) -> Iterator[tuple[int, Prediction]]:
         """Yield the number of each image that has an entry, and its prediction in its coordinates.
 
-        An entry belongs to the image whose name has the longest ending of the entry's path, with
-        or without the extension. Entries for other images are passed over.
+        An entry belongs to the image, of any split, whose path has the longest ending of its name.
+        Entries for images outside ``split`` are passed over.
         """
+        scenes = dataset.split(split)
+        images = _ImageNames(dataset, split, self.header.split or split)
         if scenes.photos and not scenes.has_size.all():
             scenes, _ = with_photo_sizes(scenes)
-        images, has_size, taken = _ImageNames(scenes.names), scenes.has_size, dict[int, str]()
+        has_size, taken = scenes.has_size, dict[int, str]()
         with located(self.path):
             for entry in self._entries:
                 with located(f"image {entry.name!r}"):
@@ -77,7 +103,11 @@ class PredictionFile:
         if not self._resize:
             if size is None or not entry.size:
                 return np.ones(2)
-            return size / np.array(entry.size, np.float32)
+            own = np.array(entry.size, np.float32)
+            # Torch gives a size as height and width, which is no reason to stretch the boxes.
+            scales, swapped = size / own, size / own[::-1]
+            even = swapped.max() <= _SLACK * swapped.min()
+            return swapped if even and np.ptp(swapped) < np.ptp(scales) else scales
         if size is None:
             raise DataError(
                 "Scene-Graph-Benchmark's boxes lie in a resized photo, so the data must give each "
@@ -85,7 +115,7 @@ class PredictionFile:
             )
         frame = resized(size, *self._resize)
         reach = np.reshape(entry.boxes, (-1, 2)).max(0, initial=0)
-        if (reach > _OVERRUN * frame).any():
+        if (reach > _SLACK * frame).any():
             raise DataError(
                 "its boxes must lie in a photo resized to {:g} × {:g}, but reach {:.0f} × {:.0f}. "
                 "Give the run's MIN_SIZE_TEST and MAX_SIZE_TEST as --resize SHORT LONG, or 0 0 if "
@@ -95,33 +125,41 @@ class PredictionFile:
 
 
 class _ImageNames:
-    """Finds images by a name that another tool gave them."""
+    """Finds the images of one split by a name that another tool gave them.
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self._names = names
+    Names may repeat across splits. An entry that fits several equally is of the ``likeliest``.
+    """
+
+    def __init__(self, dataset: Dataset, split: str, likeliest: str) -> None:
+        if likeliest == "val" and "val" not in dataset.splits:
+            likeliest = "train"  # It was held out of that.
+        self._split, self._likeliest, self._names = split, likeliest, dataset.split(split).names
+        self._images: list[tuple[str, int]] = []
         self._exact: dict[str, list[int]] = defaultdict(list)
-        self._endings: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for image, name in enumerate(names):
-            self._exact[name.strip()].append(image)
-            for ending in dict.fromkeys(_endings(name)):
-                self._endings[ending].append(image)
+        paths: list[str] = []
+        for owner, scenes in dataset.splits.items():
+            for image, name in enumerate(scenes.names):
+                self._exact[name.strip()].append(len(paths))
+                self._images.append((owner, image))
+                paths.append(_path(scenes, image, owner))
+        self._index = NameIndex(paths)
 
     def fitting(self, name: str) -> list[int]:
-        """Return the images of that name. There are several only if the data repeats it."""
-        if name in self._exact:
-            return self._exact[name]
-        found = next(filter(None, map(self._endings.get, _endings(name))), [])
+        """Return the images of that name. There are several only if the split repeats it."""
+        images = [self._images[i] for i in self._exact.get(name) or self._index.nearest(name)]
+        images = [each for each in images if each[0] == self._likeliest] or images
+        found = [image for owner, image in images if owner == self._split]
         if len(names := dict.fromkeys(self._names[i] for i in found)) > 1:
             raise DataError(f"it could be {' or '.join(list(names)[:3])}. Use the data's name.")
         return found
 
 
-def _endings(name: str) -> list[tuple[str, ...]]:
-    """Return a path's last parts, from all to one, each with and without an extension."""
-    path = PureWindowsPath(name_key(name))
-    stem = path.stem if path.suffix[1:].isalpha() else path.name  # "frame.001" has none.
-    folders = path.parts[:-1]
-    return [(*folders[i:], last) for i in range(len(folders) + 1) for last in (path.name, stem)]
+def _path(scenes: Scenes, image: int, split: str) -> str:
+    """Return an image's name, in the folders of its photo or else in one named after its split."""
+    name, photo = scenes.names[image], scenes.photos and scenes.photos[image]
+    depth = len(PureWindowsPath(name).parts)
+    folder = photo.parents[depth - 1] if photo and 0 < depth <= len(photo.parents) else split
+    return f"{folder}/{name}"
 
 
 def _checked_resize(resize: tuple[int, int]) -> tuple[int, int] | None:
@@ -154,10 +192,8 @@ def _split_lines(lines: Iterator[tuple[str, Any]]) -> tuple[Any, Iterator[tuple[
     raise DataError("it is empty.")
 
 
-def _split_json(content: Any) -> tuple[Any, Iterator[tuple[str, Any]]]:
-    if isinstance(content, list):
-        content = {"images": content}
-    if not isinstance(content, dict) or not isinstance(content.get("images"), list):
+def _split_json(content: dict[str, Any]) -> tuple[Any, Iterator[tuple[str, Any]]]:
+    if not isinstance(content.get("images"), list):
         raise DataError(
             'predictions need {"images": [{"name": "1.jpg", "boxes": [[x1, y1, x2, y2]], "labels": '
             '[], "relations": [[subject, object, predicate, score]]}]}, such images as the lines '

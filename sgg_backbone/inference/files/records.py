@@ -1,5 +1,6 @@
 """The header and the entries of a file of predictions."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -18,6 +19,17 @@ _Task = Annotated[
     Literal["predcls", "sgcls", "sgdet"], BeforeValidator(lambda name: name_key(str(name)))
 ]
 _cached_index = cache(index_of)
+# What other tools call index 0, without spaces and punctuation.
+_BACKGROUNDS = {
+    "background",
+    "bg",
+    "na",
+    "none",
+    "null",
+    "noobject",
+    "norelation",
+    "norelationship",
+}
 
 
 class _Record(BaseModel):
@@ -29,6 +41,7 @@ class Header(_Record):
     """What holds for all images of a file.
 
     Attributes:
+        split: The one that was predicted, which matters where the splits repeat their names.
         classes: With ``predicates``, the names that indices stand for. Background may lead.
         has_boxes: False if the model saw no boxes, so that placeholders stand in for them.
         scoring: The settings that the scores were computed with, for the reader's information.
@@ -38,6 +51,7 @@ class Header(_Record):
 
     format: Literal["qphead predictions 1"] | None = None
     task: _Task | None = None
+    split: str | None = None
     classes: list[Name] | None = None
     predicates: list[Name] | None = None
     has_boxes: bool = True
@@ -47,8 +61,10 @@ class Header(_Record):
 
     def vocabulary(self, data: Vocabulary) -> Vocabulary:
         """Return the file's vocabulary, by default that of the ``data``, whose names it needs."""
-        lists = self.classes or data.classes, self.predicates or data.predicates
-        own = Vocabulary.from_names(*map(_without_background, lists))
+        own = Vocabulary.from_names(
+            _without_background(self.classes, data.classes),
+            _without_background(self.predicates, data.predicates),
+        )
         kinds = {"classes": data.classes, "predicates": data.predicates}
         for (kind, names), indices in zip(kinds.items(), data.indices_in(own), strict=True):
             if missing := [repr(names[i]) for i in np.flatnonzero(indices == 0)[1:]]:
@@ -104,8 +120,13 @@ class Entry(_Record):
         )
 
 
-def _without_background(names: Sequence[str]) -> Sequence[str]:
-    return names[1:] if name_key(names[0]).strip("_") == "background" else names
+def _without_background(names: list[str] | None, data: tuple[str, ...]) -> Sequence[str]:
+    """Return the names from index 1. A name of the ``data`` is never taken for background."""
+    if not names:
+        return data[1:]
+    first = name_key(names[0])
+    leads = re.sub(r"[\W_]", "", first) in _BACKGROUNDS and first not in index_of(data)
+    return names[1:] if leads else names
 
 
 def _indices(given: Sequence[int | str], names: tuple[str, ...], kind: str) -> np.ndarray:
@@ -119,7 +140,8 @@ def _indices(given: Sequence[int | str], names: tuple[str, ...], kind: str) -> n
         if not 0 < number < len(names):
             raise DataError(
                 f"a {kind} must be a name in the vocabulary or an index from 1 to "
-                f"{len(names) - 1}, but one is {each!r}."
+                f"{len(names) - 1}, but one is {each!r}. If the model has other names or another "
+                "order, list them in the header."
             )
         found.append(number)
     return np.array(found, np.int64)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import orjson
 
 from sgg_backbone.data import Scenes
 from sgg_backbone.graphs import Prediction
@@ -40,32 +40,25 @@ def prediction_writer(
     """
     path = check_target(path)
     lines = path.suffix.lower() == ".jsonl"
-    head = _compact(header.model_dump() | {"format": FORMAT})
+    head = json.dumps(header.model_dump() | {"format": FORMAT}, separators=(",", ":"))
     numbers, has_size = count(), scenes.has_size
     with atomic_write(path) as temporary, temporary.open("w") as file:
 
         def write(prediction: Prediction) -> None:
             image = next(numbers)
             entry = {
-                "name": scenes.names[image],
-                "size": _short(scenes.sizes[image]) if has_size[image] else None,
-                "boxes": _short(prediction.boxes),
-                "labels": prediction.labels.tolist(),
-                "scores": _short(prediction.label_scores),
-                "pairs": prediction.pairs.tolist(),
-                "predicate_scores": _short(prediction.predicate_scores),
+                "name": orjson.Fragment(json.dumps(scenes.names[image])),  # It may not be UTF-8.
+                "size": scenes.sizes[image] if has_size[image] else None,
+                "boxes": prediction.boxes,
+                "labels": prediction.labels,
+                "scores": prediction.label_scores,
+                "pairs": prediction.pairs,
+                "predicate_scores": prediction.predicate_scores,
             }
-            file.write(("\n" if lines or not image else ",\n") + _compact(entry))
+            # The shortest decimals that keep each float32, and so every rank and tie.
+            text = orjson.dumps(entry, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY).decode()
+            file.write(("\n" if lines or not image else ",\n") + text)
 
         file.write(head if lines else head.removesuffix("}") + ',"images":[')
         yield write
         file.write("\n" if lines else "\n]}\n")
-
-
-def _compact(content: Any) -> str:
-    return json.dumps(content, separators=(",", ":"), allow_nan=False)
-
-
-def _short(values: np.ndarray) -> Any:
-    """Return lists of the shortest decimals that keep each float32, and so every rank and tie."""
-    return values.astype(str).astype(np.float64).tolist()

@@ -1,12 +1,13 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from qphead.cli import app
-from qphead.experiments import configure, evaluate, load, train
-from sgg_backbone.data import write_coco
+from qphead.experiments import configure, evaluate, evaluate_predictions, load, train
+from sgg_backbone.data import load_dataset, write_coco
 from tests import tiny_vision
 
 pytest.importorskip("transformers")
@@ -51,6 +52,20 @@ def test_a_run_from_an_exported_file_equals_the_run_from_photos(exported, task, 
         np.testing.assert_array_equal(*(each.predicate_scores for each in guesses))
         with pytest.raises(ValueError, match="holds its own detections"):
             load(second, detector=detector)
+
+
+def test_saved_predictions_score_as_the_run_where_listed_sizes_are_wrong(exported, tmp_path):
+    """As in VG150: the boxes follow the long side, and the short one is misstated."""
+    data = load_dataset(exported[0] / "photos")
+    train(data, run := tmp_path / "run", configure(QUICK | {"features": exported[1]}))
+    test = data.split("test")
+    squares = np.repeat(test.sizes.max(1, keepdims=True), 2, axis=1)
+    assert (squares != test.sizes).any()
+    data = replace(data, splits=data.splits | {"test": replace(test, sizes=squares)})
+    expected = evaluate(run, data, save_predictions=tmp_path / "test.jsonl")
+    assert (
+        evaluate_predictions(tmp_path / "test.jsonl", data)["ng-R@100"] == expected["ng-R@100"] > 0
+    )
 
 
 def test_fine_tuning_takes_another_file_and_resuming_does_not(exported, tmp_path):

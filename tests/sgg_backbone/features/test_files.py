@@ -122,6 +122,21 @@ def test_a_bad_image_is_named_and_leaves_no_file(tmp_path, changes, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_sizes_that_are_height_first_are_refused_early(tmp_path):
+    images = (image(f"{i}.jpg", boxes=BOXES.clip(0, 320), size=(240, 320)) for i in range(200))
+    with pytest.raises(DataError, match=r"a width and then a height.*'0.jpg'"):
+        write_features(tmp_path / "a.safetensors", images, "mine")
+    assert next(images).name == "100.jpg"
+    assert not list(tmp_path.iterdir())
+
+
+def test_frames_of_fixed_cameras_are_told_apart_by_their_folders(tmp_path):
+    names = [f"video {i}/0001.jpg" for i in range(150)]
+    file = written(tmp_path, *(image(f"/data/{name}", i) for i, name in enumerate(names)))
+    observed = observe_file(file, scenes_of(*[BOXES] * 150, names=names))
+    assert numbers(observed.annotated)[::3] == list(range(150))
+
+
 def test_the_documented_arrays_written_by_hand_and_damaged(tmp_path):
     arrays = {"sizes": np.array([[320, 240]]), "box_counts": np.array([3]), "boxes": BOXES}
     arrays["features"] = np.arange(3.0)[:, None]

@@ -10,7 +10,12 @@ from qphead.backends.device.compile.router import measured_wires
 from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.device.jobs.folder import DamagedFolderError, JobFolder
 from qphead.backends.device.jobs.records import Job, Manifest, Sampling
-from qphead.backends.device.noise.mitigation import Estimates, decode
+from qphead.backends.device.noise.mitigation import (
+    MIRRORED_SHARES,
+    RANDOM_SHARES,
+    Estimates,
+    decode,
+)
 from qphead.backends.gate_level.counts import Counts, num_bits
 from qphead.backends.gate_level.settings import MAX_JOINT_QUBITS, term_qubits
 from qphead.circuits.rewrite.qubits import light_cones
@@ -43,7 +48,8 @@ def estimates_of(folder: JobFolder, manifest: Manifest) -> Estimates:
             raise ValueError("the jobs do not cover the work")
         size = math.prod(manifest.request.shape)
         rows = size // experiments[0].coefficients.shape[1]
-        estimates = decode(experiments, [Counts.join(each) for each in parts], rows)
+        shares = MIRRORED_SHARES if manifest.format_version > 2 else RANDOM_SHARES
+        estimates = decode(experiments, [Counts.join(each) for each in parts], rows, shares)
         if estimates.values.size != size:
             raise ValueError(f"the work gives no result of shape {manifest.request.shape}")
     return estimates

@@ -19,9 +19,11 @@ _TILE_SPREAD, _TERM_SPREAD = 0.3, 0.01
 # Which gates a term passes through depends on the angles. So the logarithm of its scale varies
 # from term to term, by about this share of itself.
 _TERM_SHARE = 0.2
-# It also varies from circuit to circuit: by the first share where the term's value is near 0, and
-# by the second near ±1, where one path through the circuit dominates and nothing averages out.
-_CIRCUIT_SHARES = (0.1, 0.5)
+# It also varies from circuit to circuit, by a share that depends on the term's squared value. Near
+# ±1, one path through the circuit dominates and nothing averages out. Up to format 2 of a job
+# folder, references had random angles, and so said less about the submitted circuits.
+_SQUARES = (0, 0.5, 1)
+MIRRORED_SHARES, RANDOM_SHARES = (0.05, 0.1, 0.4), (0.1, 0.3, 0.5)
 # Keeps the fit defined where every shot agrees.
 _LEAST_VARIANCE = 1e-10
 
@@ -55,18 +57,25 @@ class Fit(NamedTuple):
     misfit: np.ndarray
 
 
-def decode(experiments: Sequence[Experiment], counts: Sequence[Counts], rows: int) -> Estimates:
+def decode(
+    experiments: Sequence[Experiment],
+    counts: Sequence[Counts],
+    rows: int,
+    shares: Sequence[float] = MIRRORED_SHARES,
+) -> Estimates:
     """Return the outputs of the first ``rows`` circuits.
 
     ``counts`` has an entry for each pub of each experiment, numbered (round, tile).
     """
-    parts = [_decode(each, counts[3 * k : 3 * k + 3]) for k, each in enumerate(experiments)]
+    parts = [_decode(each, counts[3 * k : 3 * k + 3], shares) for k, each in enumerate(experiments)]
     values, variances, raw, raw_variances = np.sum([each[:, :rows] for each, _ in parts], axis=0)
     signal = min(least for _, least in parts) if experiments[0].reference.rounds else None
     return Estimates(values, np.sqrt(variances), raw, np.sqrt(raw_variances), signal)
 
 
-def _decode(experiment: Experiment, counts: Sequence[Counts]) -> tuple[np.ndarray, float]:
+def _decode(
+    experiment: Experiment, counts: Sequence[Counts], shares: Sequence[float]
+) -> tuple[np.ndarray, float]:
     """Return corrected and raw means and variances, ``(4, rows, outputs)``, and the signal."""
     tiles, weights = len(experiment.data.tiles), experiment.coefficients
     parts, fits, signal = [], [], 1.0
@@ -74,7 +83,7 @@ def _decode(experiment: Experiment, counts: Sequence[Counts]) -> tuple[np.ndarra
     for tile, (data, readout, reference) in enumerate(by_tile):
         own = _Calibration(experiment, tile, readout, reference)
         pieces = data.pieces(experiment.data.rounds, len(experiment.masks))
-        parts.append(np.concatenate([own.outputs(each) for each in pieces], axis=1))
+        parts.append(np.concatenate([own.outputs(each, shares) for each in pieces], axis=1))
         fits.append(own.fit)
         signal = min(signal, (own.fit.scales * _contrasts(experiment.masks, own.readings)).min())
     # A tile alone has too few references to tell the misfit from shot noise.
@@ -118,7 +127,7 @@ class _Calibration:
                 for each in self._moved_terms(pooled, table, found)
             ]
 
-    def outputs(self, data: Frequencies) -> np.ndarray:
+    def outputs(self, data: Frequencies, shares: Sequence[float]) -> np.ndarray:
         """Return ``(4, rows, outputs)``, as `_decode` does, but without the misfit."""
         fit, weights = self.fit, self._weights
         table = parities(data.outcomes, self._masks, self.readings)
@@ -131,7 +140,7 @@ class _Calibration:
         variances += (terms * fit.shared_errors / fit.scales @ weights) ** 2
         variances += terms**2 * fit.own_variances / fit.scales**2 @ weights**2
         # An output's terms may all be off the same way, as are those of a probability near 1.
-        moves = terms * np.interp(terms**2, (0, 1), _CIRCUIT_SHARES) * loss(fit.scales)
+        moves = terms * np.interp(terms**2, _SQUARES, shares) * loss(fit.scales)
         variances += np.maximum(moves**2 @ weights**2, (moves @ weights) ** 2)
         raw = data.estimate(parities(data.outcomes, self._masks) @ weights)
         return np.stack([values, variances, *raw])

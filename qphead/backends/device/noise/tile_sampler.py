@@ -1,7 +1,7 @@
 """Counts of one tile's noisy circuit, from Aer's density matrix or from its trajectories."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -21,6 +21,8 @@ MAX_LIVE_QUBITS = 20
 # A density matrix of 4ⁿ entries costs as much as 4ⁿ / 256 shots. Up to 8 qubits it always wins.
 _ENTRIES_A_SHOT, _LEAST_SHOTS = 256, 256
 _BLOCKS_A_CALL = 10_000
+# Aer seeds each shot in turn, and starts the next circuit of a call only this many seeds further.
+_SEEDS_A_CIRCUIT = 2113
 
 
 class TileSampler:
@@ -33,6 +35,7 @@ class TileSampler:
     def __init__(self, circuit: QuantumCircuit) -> None:
         self._blocks, self._width = fused(circuit), circuit.num_qubits
         self._wires = measured_wires(circuit)
+        self._rows_a_call = max(1, _BLOCKS_A_CALL // (len(self._blocks) + 1))
         self._order, self._live = self._blocks, self._width
         if self._width > _MAX_WHOLE_QUBITS:
             self._order, self._live = _narrow_order(self._blocks)
@@ -63,8 +66,7 @@ class TileSampler:
             found /= found.sum(axis=1, keepdims=True)
             return Counts.from_histograms(rng.multinomial(shots, found[rows]))
         parts = []
-        for row, own in enumerate(angles):
-            bits = self._trajectories(noise, tile, own, shots, rng)
+        for row, bits in enumerate(self._trajectories(noise, tile, angles, shots, rng)):
             read = rng.random(bits.shape) < confusion[np.arange(len(confusion)), bits, 1]
             parts.append(Counts.from_bits(read[None]).renumbered(row))
         return Counts.join(parts)
@@ -73,7 +75,7 @@ class TileSampler:
         """Return ``(rows, outcomes)``, without readout errors."""
         found = []
         simulator = AerSimulator(method="density_matrix", fusion_enable=False)
-        step = max(1, _BLOCKS_A_CALL // (len(self._blocks) + 1))
+        step = self._rows_a_call
         ending = QuantumCircuit(self._width)
         ending.save_probabilities(self._wires)
         for start in range(0, len(angles), step):
@@ -97,16 +99,36 @@ class TileSampler:
         angles: np.ndarray,
         shots: int,
         rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Return ``(shots, bits)`` for one row of angles, without readout errors."""
+    ) -> Iterator[np.ndarray]:
+        """Yield ``(shots, bits)`` for each row of angles, without readout errors."""
+        # Shots that branch each keep a state, which only narrow circuits have the memory for.
+        branching = self._width <= _MAX_WHOLE_QUBITS
+        simulator = AerSimulator(
+            method="statevector",
+            fusion_enable=False,
+            shot_branching_enable=branching,
+            shot_branching_sampling_enable=branching,
+        )
+        step = self._rows_a_call if shots <= _SEEDS_A_CIRCUIT else 1
+        for start in range(0, len(angles), step):
+            own = angles[start : start + step]
+            channels = [noise.superoperators(block, tile, own) for block in self._order]
+            circuits = [self._circuit([each[row] for each in channels]) for row in range(len(own))]
+            for data in run_circuits(simulator, circuits, shots, rng):
+                # A circuit without gates gives no counts, and leaves every bit 0.
+                found = data.get("counts", {"0": shots})
+                outcomes = bit_table(bitmasks(int(each, 16) for each in found), len(self._wires))
+                yield np.repeat(outcomes, list(found.values()), axis=0)
+
+    def _circuit(self, channels: list[np.ndarray]) -> QuantumCircuit:
+        """Return the measured circuit of Kraus operators, given each block's superoperator."""
         circuit, reuse = QuantumCircuit(self._live, len(self._wires)), self._live < self._width
         last = {wire: block for block in self._order for wire in block.wires}
         free, slots = list(range(self._live)), dict[int, int]()
         bits = {wire: bit for bit, wire in enumerate(self._wires)}
-        for block in self._order:
+        for block, channel in zip(self._order, channels, strict=True):
             slots |= {wire: free.pop() for wire in block.wires if wire not in slots}
-            operators = kraus_operators(noise.superoperators(block, tile, angles[None])[0])
-            operation = Instruction("kraus", len(block.wires), 0, operators)
+            operation = Instruction("kraus", len(block.wires), 0, kraus_operators(channel))
             circuit.append(operation, [slots[wire] for wire in block.wires])
             for wire in block.wires:
                 if reuse and last[wire] is block:
@@ -116,17 +138,7 @@ class TileSampler:
                     circuit.reset(free[-1])
         for wire in sorted(slots.keys() & bits.keys()):
             circuit.measure(slots[wire], bits[wire])
-        # Shots that branch each keep a state, which only narrow circuits have the memory for.
-        branching = self._width <= _MAX_WHOLE_QUBITS
-        options: dict[str, Any] = dict.fromkeys(
-            ("shot_branching_enable", "shot_branching_sampling_enable"), branching
-        )
-        simulator = AerSimulator(method="statevector", fusion_enable=False, **options)
-        (data,) = run_circuits(simulator, circuit, shots, rng)
-        # A circuit without gates gives no counts, and leaves every bit 0.
-        found = data.get("counts", {"0": shots})
-        outcomes = bit_table(bitmasks(int(each, 16) for each in found), len(self._wires))
-        return np.repeat(outcomes, list(found.values()), axis=0)
+        return circuit
 
 
 def _narrow_order(blocks: list[Block]) -> tuple[list[Block], int]:

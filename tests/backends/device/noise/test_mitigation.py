@@ -54,9 +54,8 @@ def test_intervals_cover_the_exact_values(layers, size, options, tmp_path):
     assert (misses.abs() < 1.96).float().mean() > 0.9
     slope = (result.values * exact(x)).sum() / exact(x).square().sum()
     assert slope.item() == pytest.approx(1, abs=0.08)
-    # Near the identity, the error bars allow for references that are unlike their circuits.
+    assert misses.square().mean().sqrt() > 0.5
     if size == 1:
-        assert misses.square().mean().sqrt() > 0.5
         assert result.signal == pytest.approx(plan(device, x).least_signal, abs=0.15)
 
 

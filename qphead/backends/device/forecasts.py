@@ -123,7 +123,9 @@ class Forecaster:
     def _model(self) -> ErrorModel:
         if self.obstacle:
             raise ValueError(self.obstacle)
-        return ErrorModel(self.dispatcher, self.experiments, *self._inputs)
+        head, target = self.dispatcher.head, self.dispatcher.executor.backend.target
+        settings = [each.setting for each in self.dispatcher.placements]
+        return ErrorModel(head, target, settings, self.experiments, *self._inputs)
 
     @cached_property
     def _exact_predictions(self) -> np.ndarray:

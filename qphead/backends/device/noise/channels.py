@@ -123,7 +123,8 @@ def _values(angle: ParameterExpression | float, angles: np.ndarray) -> np.ndarra
     if not isinstance(angle, ParameterExpression):
         return np.full(len(angles), angle)
     offset = float(angle.bind(dict.fromkeys(angle.parameters, 0)))
-    return offset + sum(float(angle.gradient(p)) * angles[:, p.index] for p in angle.parameters)
+    terms = sorted((each.index, float(angle.gradient(each))) for each in angle.parameters)
+    return offset + angles[:, [column for column, _ in terms]] @ [slope for _, slope in terms]
 
 
 def _kron(high: np.ndarray, low: np.ndarray) -> np.ndarray:

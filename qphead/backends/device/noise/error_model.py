@@ -7,13 +7,14 @@ rescaling it is also shrunk. All errors are normal, and every shot count gets th
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
+from qiskit.transpiler import Target
 from torch import Tensor
 
 from qphead.backends.device.compile.router import measured_wires
 from qphead.backends.device.compile.workload import Experiment
-from qphead.backends.device.dispatch import Dispatcher
 from qphead.backends.device.noise.channels import DeviceNoise
 from qphead.backends.device.noise.mitigation import fit_scales
 from qphead.backends.device.noise.pilot import run_pilot
@@ -34,7 +35,7 @@ _REFERENCE_GAIN = 3.0
 
 
 class ErrorModel:
-    """The errors of a submission. ``features`` and ``weights`` have a row for each circuit.
+    """The errors of a submission. ``features`` has a row a circuit, and ``weights`` one a head.
 
     Attributes:
         exact: The noiseless outputs, ``(rows, outputs)``.
@@ -42,25 +43,27 @@ class ErrorModel:
 
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        head: HeadCircuit,
+        target: Target,
+        settings: list[Setting],
         experiments: list[Experiment],
         features: Tensor,
         weights: Tensor,
     ) -> None:
-        settings = [each.setting for each in dispatcher.placements]
         terms = len(features) * sum(len(each.masks) for each in settings)
         outcomes = len(features) * sum(2 ** len(_joint_bits(each)) for each in settings)
-        self._count = max(min(_MOST_DRAWS, _MOST_TERMS // terms, _MOST_OUTCOMES // outcomes), 1)
-        noise, rng = DeviceNoise(dispatcher.executor.backend.target), np.random.default_rng(0)
+        count = max(min(_MOST_DRAWS, _MOST_TERMS // terms, _MOST_OUTCOMES // outcomes), 1)
+        noise, rng = DeviceNoise(target), np.random.default_rng(0)
         self._parts = [
-            _SettingErrors(dispatcher.head, *each, noise, features, weights, self._count, rng)
+            _SettingErrors(head, *each, noise, features, weights, count, rng)
             for each in zip(settings, experiments, strict=True)
         ]
-        self.exact = sum(each.terms @ each.coefficients for each in self._parts)
+        self.exact = reduce(np.add, (each.terms @ each.coefficients for each in self._parts))
 
     def draws(self, shots: int) -> Iterator[np.ndarray]:
         """Yield outputs that the device might give, each of the shape of ``exact``."""
-        return map(sum, zip(*(each.draws(shots) for each in self._parts), strict=True))
+        for parts in zip(*(each.draws(shots) for each in self._parts), strict=True):
+            yield reduce(np.add, parts)
 
 
 class _SettingErrors:

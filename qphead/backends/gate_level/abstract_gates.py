@@ -35,7 +35,10 @@ def around_abstract_gates(circuit: QuantumCircuit, basis: Sequence[str]) -> Quan
         for each, qubits in run:
             if qubits:
                 part.append(each.operation, qubits, copy=False)
-        result.compose(part if abstract else in_basis(part, basis), inplace=True)
+        part = part if abstract else in_basis(part, basis)
+        # Qiskit can take minutes to add up phases that are long expressions.
+        part.global_phase = 0
+        result.compose(part, inplace=True)
     return result
 
 

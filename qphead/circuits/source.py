@@ -53,8 +53,15 @@ def read_source(
         ]
         measured = Observables(wider, body.num_qubits)
     has_channels = any(step.kind == "kraus" for step in steps)
+    source = Source(_copied(circuit), qubits, first_nonunitary(steps, prepared), has_channels)
+    return source, body, measured
+
+
+def _copied(circuit: QuantumCircuit) -> QuantumCircuit:
+    if all(each.is_standard_gate() for each in circuit.data):
+        return circuit.copy()
     # copy() would copy every definition too, before the limits on those are checked.
     own = circuit.copy_empty_like()
     for each in circuit.data:
         own.append(each)
-    return Source(own, qubits, first_nonunitary(steps, prepared), has_channels), body, measured
+    return own

@@ -15,6 +15,7 @@ from qphead import backends
 from qphead.arguments import checked_seed
 from qphead.backends import Backend, BackendLike, ExactBackend, resolve_backend
 from qphead.circuits import ParametersLike
+from qphead.estimators.kernel.feature_map import as_layer
 from qphead.estimators.kernel.gram import StateGram
 from qphead.layer import QuantumLayer, shallow_copy
 
@@ -57,7 +58,7 @@ class FidelityKernel(nn.Module):
         enforce_psd: bool = True,
     ) -> None:
         super().__init__()
-        self.layer = layer = _as_layer(feature_map, inputs, seed)
+        self.layer = layer = as_layer(feature_map, inputs, seed)
         self.num_features, self.enforce_psd = layer.in_features, enforce_psd
         chosen = resolve_backend(layer.backend if backend is None else backend, shots=shots)
         self._run_on(chosen, layer.seed if seed is None else seed)
@@ -215,29 +216,6 @@ class FidelityKernel(nn.Module):
 
     def extra_repr(self) -> str:
         return f"backend={self.backend}"
-
-
-def _as_layer(feature_map: object, inputs: ParametersLike, seed: int | None) -> QuantumLayer:
-    if isinstance(feature_map, QuantumCircuit):
-        given = feature_map.parameters if inputs is None else inputs
-        layer = QuantumLayer.from_circuit(feature_map, given, seed=seed)
-    elif not isinstance(feature_map, QuantumLayer):
-        raise TypeError(
-            "feature_map must be a QuantumCircuit or a QuantumLayer, not "
-            f"{type(feature_map).__name__}. For a QPHead, pass head.layer, and head.encode(x) as "
-            "the points."
-        )
-    elif inputs is not None:
-        raise ValueError("inputs is for a circuit. A QuantumLayer already knows its own.")
-    else:
-        layer = feature_map
-    layer.definition.check_pure("A fidelity kernel")
-    if not layer.in_features:
-        raise ValueError(
-            "A feature map needs a parameter for each feature, but this one has no inputs. Pass "
-            "the circuit before its parameters are bound, such as zz_feature_map(3)."
-        )
-    return layer
 
 
 def _check_finite(total: float) -> None:

@@ -19,6 +19,7 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
 from qphead import QPHead, QuantumLayer
+from qphead.backends import ExactBackend
 from qphead.estimators import FidelityKernel
 from qphead.estimators.kernel import gram
 from tests.random_circuits import W, X, random_circuit
@@ -221,3 +222,14 @@ def test_refusals():
             call()
     with pytest.raises(TypeError, match=r"head\.layer"):
         FidelityKernel(QPHead(8, 2))
+
+
+def test_a_circuits_layer_is_compiled_only_if_it_is_called(monkeypatch):
+    x, expected = torch.tensor(POINTS), QuantumLayer.from_circuit(MAP, MAP.parameters)
+    with monkeypatch.context() as patch:
+        patch.setattr(ExactBackend, "runner", None)
+        kernel = FidelityKernel(MAP)
+        kernel(POINTS)
+    assert kernel.layer.backend == kernel.backend == ExactBackend()
+    torch.testing.assert_close(kernel.layer(x), expected(x))
+    torch.testing.assert_close(kernel.layer.states(x), expected.states(x))

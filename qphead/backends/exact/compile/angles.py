@@ -77,8 +77,12 @@ class Sources:
         }
         self._names = {variable: name for name, variable in self._named.items()}
         self.definitions: dict[Variable, tuple[str, tuple[Angle, ...]]] = {}
+        self._parsed: dict[Any, Angle] = {}
         self._source_of: dict[tuple, int] = {}
         self._calls: dict[tuple, dict[tuple[Angle, ...], int]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parsed": {}}
 
     def parse(self, value: ParameterExpression | float) -> Angle:
         """Translate a gate's parameter."""
@@ -113,6 +117,13 @@ class Sources:
         return Angle(0.0, ((self._named[name], 1.0),))
 
     def _from_sympy(self, node: Any) -> Angle:
+        # A feature map repeats its angles and their parts. Qiskit's own expressions are no keys:
+        # comparing two multiplies them out, which takes exponential time.
+        if (angle := self._parsed.get(node)) is None:
+            angle = self._parsed[node] = self._translated(node)
+        return angle
+
+    def _translated(self, node: Any) -> Angle:
         if node.is_Symbol:
             return self._from_name(node.name)
         if node.is_number and node.is_real:

@@ -61,6 +61,14 @@ def test_the_circuit_loses_where_it_cannot_represent_the_target(angles):
     assert "behind the linear model" in result.verdict
 
 
+def test_the_linear_control_fits_a_linear_target_of_correlated_features():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 1)) + 0.15 * rng.normal(size=(200, 2))
+    options = {"cv": 2, "repeats": 1, "num_qubits": 2, "num_heads": 1, "progress": False}
+    result = compare_controls(x, x[:, 0] - x[:, 1], controls="linear", max_steps=500, **options)
+    assert min(result.models["linear"].scores) > 0.98
+
+
 def test_nothing_is_claimed_on_random_labels(angles):
     labels = np.random.default_rng(1).integers(2, size=300)
     result = compare_controls(angles[0], labels, controls=["mlp", "constant"], **QUICK)

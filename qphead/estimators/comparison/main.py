@@ -31,6 +31,13 @@ from qphead.estimators.supervised import QPClassifier, QPRegressor, unboxed
 from qphead.layer import QuantumLayer
 
 LEARNING_RATES = (0.01, 0.03, 0.003)
+# The plain heads have no gain, so the usual penalty binds them far more than the others, and on
+# correlated features a circuit would beat a linear model at a linear target. They train at any of
+# those rates, so their three candidates differ in the penalty.
+_PLAIN_CANDIDATES = {
+    "linear": {"learning_rate": 0.03, "alpha": (3.0, 0.3, 0.01)},
+    "mlp": {"learning_rate": 0.01, "alpha": (3.0, 0.3, 0.01)},
+}
 # Each step of the twin solves for 2ᵐ unknowns, which soon costs far more than the circuit.
 _MAX_DEFAULT_TWIN_QUBITS = 8
 _DIAGNOSED_SAMPLES, _MAX_DIAGNOSED_QUBITS = 1_000, 12
@@ -63,7 +70,7 @@ def compare_controls(
 ) -> Comparison:
     """Return whether a trained circuit predicts ``y`` better than its controls do.
 
-    The circuit and each control get the same folds, the same training, and the same settings to
+    The circuit and each control get the same folds, the same training, and as many settings to
     choose from on rows held out of each training fold. The 95% intervals hold for all controls
     together, and allow for the folds' shared training rows.
 
@@ -100,7 +107,6 @@ def compare_controls(
     score_name = scoring if isinstance(scoring, str) else "score"
     if "head" in options:
         raise ValueError("Every head is trained in turn. Choose among them with controls=[...].")
-    options = {"learning_rate": LEARNING_RATES} | options
     names, left_out = _controls(kind(layer, **options).initial_layer(), controls)
     if not isinstance(baselines := baselines or {}, Mapping):
         raise TypeError(f'baselines needs names, as in {{"SVM": SVC()}}, but it is {baselines!r}.')
@@ -113,10 +119,9 @@ def compare_controls(
     def models(seed: int) -> Iterator[tuple[str, BaseEstimator]]:
         fresh = None if layer is None else redrawn(layer, seed)
         for name in (CIRCUIT, *names):
-            yield (
-                name,
-                guess if name == CONSTANT else kind(fresh, head=name, random_state=seed, **options),
-            )
+            own = _candidates(name, options) | options
+            model = guess if name == CONSTANT else kind(fresh, head=name, random_state=seed, **own)
+            yield name, model
         yield from baselines.items()
 
     jobs = [
@@ -142,6 +147,13 @@ def compare_controls(
         left_out=left_out,
         diagnostics=_diagnosis(fits[CIRCUIT][0].model, _safe_indexing(x, folds[0][0])),
     )
+
+
+def _candidates(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that a head chooses from. A given rate or penalty holds for all."""
+    if name in _PLAIN_CANDIDATES and not {"learning_rate", "alpha"} & options.keys():
+        return {**_PLAIN_CANDIDATES[name]}
+    return {"learning_rate": LEARNING_RATES}
 
 
 def _controls(

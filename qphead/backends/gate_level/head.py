@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
+from qiskit.circuit import Parameter, ParameterVector
 from torch import Tensor
 
 from qphead.backends.gate_level.abstract_gates import (
@@ -61,7 +61,10 @@ class GateLevelHead:
             )
         self.head = head
         body = around_abstract_gates(head.body, ELEMENTARY) if noisy is None else noisy
+        self._is_abstract = any(map(is_abstract, body.data))
         places = [index for index, each in enumerate(body.data) if each.is_parameterized()]
+        if self._is_abstract:
+            places = _in_lowered_order(body, places)
         self._formulas = Formulas([body.data[k].params[0] for k in places], head)
 
         start = 2 ** len(prepared) - 1
@@ -69,14 +72,7 @@ class GateLevelHead:
         self.num_ladder_angles = ladder_size(len(prepared)) if len(prepared) in LADDER_QUBITS else 0
         self._angles = angles = ParameterVector("a", self.num_angles + self.num_ladder_angles)
         own = dict(zip(places, angles[start : self.num_angles], strict=True))
-        self._body = QuantumCircuit(head.num_qubits)
-        for index, each in enumerate(body.data):
-            qubits = [body.find_bit(qubit).index for qubit in each.qubits]
-            if index in own:
-                self._body.rz(own[index], qubits)
-            else:
-                self._body.append(each.operation, qubits)
-        self._is_abstract = any(map(is_abstract, body.data))
+        self._body = _with_angles(body, own)
         self._exact = preparation_circuit(len(prepared), angles[:start])
         self.settings = self.build_settings(shorten=noisy is None)
         used = {each for setting in self.settings for each in setting.circuit.parameters}
@@ -150,6 +146,29 @@ class GateLevelHead:
         if not self.head.loads_amplitudes:
             return body
         return np.hstack([preparation_angles(self.states(features)[0]), body])
+
+
+def _with_angles(body: QuantumCircuit, angles: dict[int, Parameter]) -> QuantumCircuit:
+    """Return ``body`` with these angles in the RZ gates at their places."""
+    result = QuantumCircuit(body.num_qubits)
+    for index, each in enumerate(body.data):
+        qubits = [body.find_bit(qubit).index for qubit in each.qubits]
+        if index in angles:
+            result.rz(angles[index], qubits)
+        else:
+            result.append(each.operation, qubits)
+    return result
+
+
+def _in_lowered_order(body: QuantumCircuit, places: list[int]) -> list[int]:
+    """Sort the places of RZ gates as those come once the abstract gates are lowered too.
+
+    Job folders know their work by the lowered circuit and its columns. These must not depend on
+    which gates are lowered last.
+    """
+    marks = dict(zip(places, ParameterVector("a", len(places)), strict=True))
+    lowered = in_basis(_with_angles(body, marks), ELEMENTARY)
+    return [places[each.params[0].index] for each in lowered.data if each.is_parameterized()]
 
 
 def _prepared_qubits(encoding: AmplitudeEncoding | None) -> tuple[int, ...]:

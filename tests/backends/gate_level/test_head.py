@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import QFTGate
 from qiskit.quantum_info import Statevector
 
 from qphead import QuantumLayer
-from qphead.backends.gate_level import gate_level_head
+from qphead.backends.gate_level import GateLevelHead, gate_level_head, head
 from qphead.backends.gate_level.preparation import preparation_angles, preparation_circuit
+from qphead.circuits.rewrite.translation import in_basis
 from tests.references import statevector_outputs
 
 
@@ -51,3 +53,24 @@ def test_shortening_changes_no_output(seed):
     layer = QuantumLayer.from_circuit(circuit, observables=paulis, backend="aer", seed=0).double()
     x = torch.zeros(1, 0, dtype=torch.float64)
     torch.testing.assert_close(layer(x), statevector_outputs(layer, x))
+
+
+def test_abstract_gates_do_not_change_what_identifies_a_job(monkeypatch):
+    """Version 0.1.0 lowered every gate at once, and its unfinished jobs must be recognised."""
+    circuit, x = QuantumCircuit(4), ParameterVector("x", 4)
+    for qubit in (3, 1, 0, 2):
+        circuit.ry(x[qubit], qubit)
+    circuit.append(QFTGate(3), [2, 0, 1])
+    circuit.rx(x[0] * x[3], 3)
+    circuit.mcx([0, 1, 2], 3)
+    circuit.ry(2 * x[1], 1)
+    definition = QuantumLayer.from_circuit(circuit, x).definition
+    found = GateLevelHead(definition)
+    monkeypatch.setattr(head, "around_abstract_gates", in_basis)
+    plain, row = GateLevelHead(definition), (torch.tensor([[2.0, 3, 5, 7]]), torch.zeros(1, 0))
+    np.testing.assert_array_equal(found.angles(*row), plain.angles(*row))
+    found_gates, plain_gates = (
+        [(gate.name, gate.qubits, str(gate.params)) for gate in each.settings[0].circuit]
+        for each in (found, plain)
+    )
+    assert found_gates == plain_gates

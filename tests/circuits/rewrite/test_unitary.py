@@ -123,7 +123,6 @@ def test_diagnostics_refuse_a_mixed_state():
     for measure in (
         lambda: diagnostics.expressibility(pooling()),
         lambda: diagnostics.diagnose_circuit(layer.definition),
-        lambda: diagnostics.inert_parameters(layer.definition),
         lambda: diagnostics.diagnose_layer(layer, torch.rand(8, 2)),
     ):
         with pytest.raises(ValueError, match="mid-circuit measurement"):

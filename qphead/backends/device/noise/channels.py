@@ -77,16 +77,31 @@ class DeviceNoise:
         return np.broadcast_to(total, (len(angles), size, size)).copy()
 
     def _error(self, name: str, qubits: Tile) -> np.ndarray:
+        """Return Aer's error: relaxation, after the depolarising that makes up the reported rate.
+
+        Aer itself would compose the two as a mixture of up to 144 circuits, which is slow.
+        """
+        side, relaxation = 2 ** len(qubits), self._relaxation(name, qubits)
+        reported = getattr(self._target[name].get(qubits), "error", None) or 0
+        fidelity = (relaxation.trace().real / side + 1) / (side + 1)
+        missing = min(reported, side / (side + 1)) - (1 - fidelity)
+        if missing <= 0:
+            return relaxation
+        share = min(missing / (fidelity - 1 / side), side**2 / (side**2 - 1))
+        identity = np.eye(side).ravel()
+        return (1 - share) * relaxation + share * np.outer(relaxation @ identity, identity) / side
+
+    def _relaxation(self, name: str, qubits: Tile) -> np.ndarray:
         whole, size = self._target, 4 ** len(qubits)
-        relaxation = whole.qubit_properties and [whole.qubit_properties[q] for q in qubits]
-        alone = Target(num_qubits=len(qubits), qubit_properties=relaxation)
+        times = whole.qubit_properties and [whole.qubit_properties[q] for q in qubits]
+        alone = Target(num_qubits=len(qubits), qubit_properties=times)
         properties = {tuple(range(len(qubits))): whole[name].get(qubits)}
         alone.add_instruction(whole.operation_from_name(name), properties)
-        errors = basic_device_gate_errors(target=alone, thermal_relaxation=bool(relaxation))
+        errors = times and basic_device_gate_errors(target=alone, gate_error=False)
         if not errors:
             return np.eye(size)
-        # An error is a mixture of up to 144 circuits. Its own ``to_quantumchannel`` converts each
-        # of their few distinct operations again and again.
+        # An error is a mixture of circuits. Its own ``to_quantumchannel`` converts each of their
+        # few distinct operations again and again.
         error, total = errors[0][2], np.zeros((size, size), dtype=complex)
         for circuit, probability in zip(error.circuits, error.probabilities, strict=True):
             product = np.eye(size)

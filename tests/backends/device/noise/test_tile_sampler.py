@@ -5,11 +5,13 @@ import pytest
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
-from qiskit.circuit.library import n_local, z_feature_map
+from qiskit.circuit.library import CXGate, SXGate, n_local, z_feature_map
 from qiskit.providers.fake_provider import GenericBackendV2
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp, SuperOp
+from qiskit.transpiler import InstructionProperties, QubitProperties, Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise.device import basic_device_gate_errors
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from scipy.stats import chisquare
 
@@ -48,6 +50,20 @@ def test_fused_channels_are_aers_noise_model(seed):
     gates.measure(read, gates.clbits)
     found = TileSampler(gates).probabilities(DeviceNoise(MANILA.target), TILE, angles)
     np.testing.assert_allclose(found[0], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("rate", [None, 0, 1e-5, 0.02, 0.7, 1])
+@pytest.mark.parametrize("times", [None, (1e-4, 5e-5), (1e-4, 1.5e-4), (1e-6, 1e-3), (None, 1e-4)])
+def test_a_gates_error_is_aers_at_any_rate(rate, times):
+    qubits = times and [QubitProperties(*times), QubitProperties(3e-5, 2e-5)]
+    target = Target(num_qubits=2, qubit_properties=qubits)
+    for gate, on in ((SXGate(), (0,)), (CXGate(), (1, 0))):
+        target.add_instruction(gate, {on: InstructionProperties(3e-7, rate)})
+    errors = basic_device_gate_errors(target=target, thermal_relaxation=bool(times))
+    expected = {name: SuperOp(error).data for name, _, error in errors}
+    for name, on in (("sx", (0,)), ("cx", (1, 0))):
+        found = DeviceNoise(target)._error(name, on)
+        np.testing.assert_allclose(found, expected.get(name, np.eye(len(found))), atol=1e-9)
 
 
 @pytest.mark.parametrize("setting", [("_ENTRIES_A_SHOT", 0), ("_MAX_WHOLE_QUBITS", 1)])

@@ -7,6 +7,7 @@ import pytest
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.circuit.library import real_amplitudes
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
@@ -85,6 +86,14 @@ def test_a_forecast_fits_no_states(monkeypatch):
     found = plan(QuantumLayer(5, 2, 1, backend="fake_guadalupe"), features(2, 32))
     assert found.preparation_fidelity < 1
     assert 1 / 32 < found.forecast.error < 1 / 32 / found.least_signal * 1.3
+
+
+def test_the_misfit_of_ladders_for_basis_states_is_forecast():
+    exact, x = QuantumLayer(5, None, 1, ansatz=real_amplitudes(5, reps=1)), torch.eye(32)
+    exact.requires_grad_(False).weight.fill_(0.05)
+    layer = exact.with_backend("fake_manila", shots=10**5, seed=0)
+    error = (layer(x) - exact(x)).square().mean().sqrt().item()
+    assert plan(layer, x).forecast.error == pytest.approx(error, rel=0.25)
 
 
 def test_a_real_device_is_forecast_without_a_job_and_within_its_budget(service):

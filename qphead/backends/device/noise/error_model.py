@@ -16,7 +16,7 @@ from torch import Tensor
 from qphead.backends.device.compile.router import measured_wires
 from qphead.backends.device.compile.workload import Experiment
 from qphead.backends.device.noise.channels import DeviceNoise
-from qphead.backends.device.noise.mitigation import fit_scales
+from qphead.backends.device.noise.mitigation import fit_scales, loss
 from qphead.backends.device.noise.pilot import run_pilot
 from qphead.backends.exact import ExactBackend
 from qphead.backends.gate_level import Setting, gate_level_head
@@ -32,6 +32,9 @@ _MOST_DRAWS, _MOST_TERMS, _MOST_OUTCOMES = 128, 2**23, 2**25
 _OUTCOMES_AT_ONCE = 2**20
 # References are chosen for their large terms, whose mean square is about this many times the usual.
 _REFERENCE_GAIN = 3.0
+# The pilot's ladders give random states, over which errors average out. From one basis state to the
+# next, a term's loss varies by this share. Other states ψ get it times Σψ⁴.
+_BASIS_SHARE = 0.18
 
 
 class ErrorModel:
@@ -93,8 +96,8 @@ class _SettingErrors:
         contrasts = np.maximum(np.linalg.det(confusion), 1e-3)
         self._contrasts = np.exp(np.log(contrasts) @ self._members.T)
         predicted = np.clip(experiment.signal / self._contrasts, 1e-6, 1)
-        num_angles = gate_level_head(head).num_angles
-        self._pilot = run_pilot(experiment, setting, noise, predicted, num_angles)
+        gate_head = gate_level_head(head)
+        self._pilot = run_pilot(experiment, setting, noise, predicted, gate_head.num_angles)
 
         outcomes, masks = head.observables.probabilities, list(setting.group.masks)
         if outcomes:
@@ -114,7 +117,11 @@ class _SettingErrors:
         deviations = np.sqrt(np.maximum(1 - (signal * self.terms) ** 2, 0)) / signal
         self._shot_noise = np.multiply(unit, deviations, dtype=np.float32)
         self._misfits = rng.standard_normal(unit.shape, np.float32)
-        self._misfits *= self._pilot.misfit[self._tiles]
+        misfit = self._pilot.misfit[self._tiles]
+        if gate_head.has_ladder(setting):
+            shares = _BASIS_SHARE * (gate_head.states(features)[0] ** 4).sum(axis=1, keepdims=True)
+            misfit = np.hypot(misfit, shares * self.terms * loss(self._pilot.signal)[self._tiles])
+        self._misfits *= misfit
         self._calibration = rng.standard_normal((count, 3, *predicted.shape))
 
     def draws(self, shots: int) -> Iterator[np.ndarray]:

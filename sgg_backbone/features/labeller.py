@@ -2,7 +2,8 @@
 
 A triplet counts only if both its labels are right, so its probability is that of the labels times
 that of the predicate given those labels. The first factor is learned here, and any backbone learns
-the second as it does for PredCls.
+the second as it does for PredCls. A backbone that decodes labels from its context can add to the
+first.
 """
 
 from collections.abc import Iterator, Sequence

@@ -42,8 +42,9 @@ class Backbone(nn.Module, ABC):
     The first axis of the pair features counts *branches*: descriptions of one pair that all go
     through the head. Most models have one. CFEN has two, and overrides `fuse` to combine them.
     Override `extra_loss` to add a term to the cross-entropy, and `prepare` to take counts from the
-    training data. Keep such counts in buffers, since only the ``state_dict`` is saved. `Batch`
-    lists what a model is given.
+    training data. Keep such counts in buffers, since only the ``state_dict`` is saved. Override
+    `label_bias` for logits that follow from a pair's labels alone. `Batch` lists what a model is
+    given.
 
     Attributes:
         head: Maps ``(rows, features)`` to ``(rows, predicates + 1)``, each row independently.

@@ -26,6 +26,7 @@ CONFIGS = {
     "default": configure(
         {"model.dropout": 0, "training": {"epochs": 2, "batch_size": 7, "validations": 2}}
     ),
+    "vctree": configure(COMMON | {"model.name": "vctree", "model.width": 8}),
     "tcar": configure(
         COMMON
         | {"model.name": "tcar", "model.width": 8, "model.label_embeddings": False}

@@ -14,7 +14,7 @@ from sgg_backbone.models.frequency import FrequencyBias
 
 
 def paper_settings(steps: int = 28_000, **model: object) -> Settings:
-    """Return Scene-Graph-Benchmark's widths and optimiser, for the steps of T-CAR's Table 11."""
+    """Return Scene-Graph-Benchmark's widths and base rate, for the steps of T-CAR's Table 11."""
     return {
         "model": {"width": 512, "dropout": 0.0} | model,
         "training": {

@@ -96,6 +96,7 @@ class ModelConfig(Section):
     Attributes:
         has_head: False for a model that ignores the run's head settings.
         has_counterfactual: Whether it can be scored by Total Direct Effect.
+        takes_false_positives: Whether SGDet trains it with false positives by default.
         defaults: Where its defaults for a whole run differ from the general ones.
         paper: The widths and optimiser of its paper, if it has one.
         presets: Named settings of a whole run with this model.
@@ -103,6 +104,7 @@ class ModelConfig(Section):
 
     has_head: ClassVar[bool] = True
     has_counterfactual: ClassVar[bool] = False
+    takes_false_positives: ClassVar[bool] = True
     defaults: ClassVar[Settings] = {}
     paper: ClassVar[Settings] = {}
     presets: ClassVar[dict[str, Settings]] = {}

@@ -221,8 +221,9 @@ def configure(
 def _task_defaults(config: Config) -> Settings:
     """Return the defaults that follow from the task. They were chosen on held-out VRD photos."""
     decoded = config.task != "predcls" and config.model.decodes_labels()
+    false_positives = config.task == "sgdet" and config.model.takes_false_positives
     return {
-        "false_positives": config.max_detections if config.task == "sgdet" else 0,
+        "false_positives": config.max_detections if false_positives else 0,
         "label_context": 0.5 if decoded else 0.0,
     }
 

@@ -45,8 +45,8 @@ def score(
     context: WorkerContext,
 ) -> None:
     """Store a run's `Scores`: both protocols and the curve, from one pass of the model."""
-    options = {"bonus": inference.bonus, "tde": bool(inference.tde)} | config.own_code()
-    model = load(run, device=context.device, **options)
+    bonus, tde = inference.bonus, bool(inference.tde)
+    model = load(run, device=context.device, bonus=bonus, tde=tde, **config.own_code())
     task = inference.task or config.task
     scoring = scoring_of(model, "standard", inference.balance, inference.relational_nms)
     observed = model.observe(context.dataset, split)

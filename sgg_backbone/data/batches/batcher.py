@@ -91,6 +91,8 @@ class Batcher:
         self.scenes, self._unions = scenes, unions and scenes.union_width > 0
         self._box_counts = scenes.box_counts
         self._relation_counts = scenes.relation_counts
+        scores = scenes.label_scores
+        self._false = np.zeros(len(scenes.boxes), bool) if scores is None else scores == 0
         # Placeholders all become one box, which tells a model nothing.
         self._boxes = normalise_boxes(scenes.boxes * scenes.has_boxes, scenes.box_offsets)
         self._parents, self._depths = spanning_trees(self._boxes, scenes.box_offsets)
@@ -111,7 +113,8 @@ class Batcher:
         """Return these images with all their annotated pairs and some background pairs.
 
         Each image gives on average ``background_ratio`` unannotated pairs for each annotation,
-        or all that it has. Relations from a box to itself are left out.
+        or all that it has. Relations from a box to itself are left out. Pairs with a false positive
+        are drawn apart, at the same ratio, since they would crowd out the pairs of real objects.
 
         Each image also gives about ``context_pairs`` pairs with no target, drawn uniformly. A model
         whose pairs attend to each other then sees the same mix as at inference, and cannot learn
@@ -133,8 +136,10 @@ class Batcher:
             context = keys[rng.random(len(keys)) * np.bincount(owners)[owners] < context_pairs]
         free = ~np.isin(keys, annotated)
         keys, owners = keys[free], owners[free]
-        available = np.bincount(owners, minlength=len(images))
-        kept = rng.random(len(keys)) * available[owners] < background_ratio * counts[owners]
+        false = self._false[ranges(self.scenes.box_offsets[images], self._box_counts[images])]
+        groups = 2 * owners + false[np.stack(np.divmod(keys, box_offsets[-1]))].any(0)
+        available = np.bincount(groups)[groups]
+        kept = rng.random(len(keys)) * available < background_ratio * counts[owners]
 
         targets = np.pad(relations[proper, 2], (0, kept.sum()))
         keys, rows = np.unique(np.hstack([annotated, keys[kept], context]), return_inverse=True)
@@ -169,7 +174,6 @@ class Batcher:
         features = None if scenes.features is None else torch.as_tensor(scenes.features[rows])
         pairs = np.column_stack(np.divmod(keys, len(rows)))
         starts = np.searchsorted(keys, offsets * len(rows))
-        scores = scenes.label_scores
         return Batch(
             boxes=torch.as_tensor(self._boxes[rows]),
             labels=torch.as_tensor(scenes.labels[rows]),
@@ -182,6 +186,6 @@ class Batcher:
             target_rows=torch.as_tensor(target_rows),
             targets=torch.as_tensor(targets),
             images=torch.as_tensor(images.copy()),
-            false_positives=None if scores is None else torch.as_tensor(scores[rows] == 0),
+            false_positives=torch.as_tensor(self._false[rows]),
             union_features=union_features(scenes, images, pairs, starts) if self._unions else None,
         )

@@ -39,8 +39,8 @@ class _Gates(nn.Module):
 class IMP(Backbone):
     """Objects and pairs each have a GRU, and pass gated messages to each other::
 
-        m_i  = mean_j σ(v₁·[h_i, h_ij]) h_ij + mean_j σ(v₂·[h_i, h_ji]) h_ji        Eq. 3
-        m_ij = σ(w₁·[h_i, h_ij]) h_i + σ(w₂·[h_j, h_ij]) h_j                        Eq. 4
+        m_i  = mean_j σ(v₁·[h_i, h_ij]) h_ij + mean_j σ(v₂·[h_i, h_ji]) h_ji
+        m_ij = σ(w₁·[h_i, h_ij]) h_i + σ(w₂·[h_j, h_ij]) h_j
 
     The head reads the last h_ij. With visual features, labels are decoded from the last h_i.
 

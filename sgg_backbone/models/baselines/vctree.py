@@ -59,8 +59,8 @@ class VCTree(StackedBackbone):
         keys = ends.amin(1) * len(batch.boxes) + ends.amax(1)
         related = torch.isin(keys, keys[batch.targets > 0])
         first, second = (context.links.index_select(0, end) for end in ends.unbind(1))
-        scores = (first * second.roll(_LINK_FEATURES, 1)).sum(1).float()
-        loss = functional.binary_cross_entropy_with_logits(scores, related.float())
+        scores = (first * second.roll(_LINK_FEATURES, 1)).sum(1)
+        loss = functional.binary_cross_entropy_with_logits(scores, related.to(scores.dtype))
         return shared + loss * weight_of(len(scores))
 
 

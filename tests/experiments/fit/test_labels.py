@@ -10,6 +10,7 @@ import torch
 
 from qphead.experiments import RunFolder, configure, evaluate, load, train
 from sgg_backbone import SceneGraph, Scenes, Vocabulary
+from sgg_backbone.data.batches import Batcher
 from sgg_backbone.features.labeller import Labeller
 from sgg_backbone.features.matches import Detected, side_by_side, with_features_of
 from sgg_backbone.features.observation import Observation
@@ -73,7 +74,8 @@ def test_a_stored_run_without_the_settings_keeps_its_labeller_alone(blurred, dec
         ({"task": "sgcls"}, 0, 0),
         ({"task": "sgcls", "model.label_embeddings": False}, 0, 0.5),
         ({"task": "sgcls", "model": "tcar", "model.label_embeddings": True}, 0, 0),
-        ({"task": "sgdet", "model": "tcar"}, 32, 0.5),
+        ({"task": "sgdet", "model": "tcar"}, 0, 0.5),
+        ({"task": "sgdet", "model": "motifs"}, 32, 0.5),
         ({"task": "sgdet", "model": "vtranse", "max_detections": 80}, 80, 0),
         ({"task": "sgdet", "model": "imp", "false_positives": 0, "label_context": 1}, 0, 1),
     ],
@@ -117,3 +119,12 @@ def test_training_gets_the_best_false_positives_but_no_second_detection():
     assert scenes.label_scores.tolist() == [1, 1, 0, 0, 1, 1, 0]
     np.testing.assert_array_equal(scenes.triplet_counts(), annotated.triplet_counts())
     assert observed.for_training(labeller).boxes.tolist() == [b, near_a, a, b]
+
+
+def test_false_positives_do_not_crowd_out_the_background_of_real_objects():
+    graph = SceneGraph(np.tile([0, 0, 9, 9], (30, 1)), np.ones(30), [[0, 1, 1]])
+    real = np.tile(np.arange(30) < 4, 200)
+    scenes = replace(Scenes.from_graphs([graph] * 200), label_scores=real.astype(float))
+    batch = Batcher(scenes).sample(np.arange(200), 3, np.random.default_rng(0))
+    false = batch.false_positives[batch.pairs[batch.target_rows[batch.targets == 0]]].any(1)
+    assert false.long().bincount().tolist() == pytest.approx([600, 600], rel=0.1)

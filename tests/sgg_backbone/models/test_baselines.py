@@ -233,7 +233,8 @@ def test_decoded_labels_read_the_other_boxes_but_no_label(kind, options):
 def test_a_false_positive_is_trained_as_background():
     model, scenes = small(IMP, 3), random_scenes([5], feature_width=3)
     weights, false = torch.ones(PREDICATES + 1), 2
-    plain, marked = sampled(scenes), sampled(replace(scenes, label_scores=[1, 1, 0, 1, 1]))
+    plain = sampled(scenes)
+    marked = replace(plain, false_positives=torch.arange(5) == false)
     logits = model.label_logits(model.encode(plain))[false]
     change = (logits[scenes.labels[false]] - logits[0]) / 5
     assert_close(model.loss(marked, weights) - model.loss(plain, weights), change)

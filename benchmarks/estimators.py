@@ -66,7 +66,7 @@ def rows() -> None:
 
 def equal() -> None:
     """Print the false claims, with new data of 150 noisy rows for each seed."""
-    options, claims = {"learning_rate": 0.03, "max_steps": 40}, 0
+    options, claims = {"learning_rate": 0.03, "alpha": 3, "max_steps": 40}, 0
     for seed in EQUAL_SEEDS:
         x, y = datasets.make_classification(150, 8, flip_y=0.2, random_state=seed)
         same = {"the same": QPClassifier(random_state=seed, **options)}

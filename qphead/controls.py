@@ -16,8 +16,10 @@ from torch.nn.utils import parametrize
 from qphead.arguments import checked_seed, whole_number
 from qphead.circuits import AmplitudeEncoding, HeadCircuit, Observables
 from qphead.circuits.rewrite.noise import UnmatchedNoiseError, without_gate_errors
+from qphead.circuits.unentangled import unentangled
 from qphead.head import ProjectedHead, QPHead, centred, layer_of, seeded
-from qphead.layer import QuantumLayer, independent_copy
+from qphead.layer import QuantumLayer
+from qphead.module_copies import independent_copy
 
 MAX_TWIN_QUBITS = 12
 
@@ -40,7 +42,7 @@ class UnentangledHead(QPHead):
     """
 
     def _own_layer(self, layer: QuantumLayer) -> QuantumLayer:
-        definition, backend = layer.definition.unentangled(), layer.backend
+        definition, backend = unentangled(layer.definition), layer.backend
         try:
             bare = layer.with_definition(definition, backend)
         except UnmatchedNoiseError:  # Only the entangling gates had errors.

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import BackendLike
-from qphead.layer import QuantumLayer, shallow_copy
+from qphead.layer import QuantumLayer
+from qphead.module_copies import shallow_copy
 
 
 def unit_gain(num_qubits: int) -> float:

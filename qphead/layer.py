@@ -4,9 +4,8 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
 from types import EllipsisType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from qiskit import QuantumCircuit
@@ -14,6 +13,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
 
 from qphead.arguments import checked_seed, whole_number
 from qphead.backends import Backend, BackendLike, resolve_backend
@@ -21,8 +21,7 @@ from qphead.backends.qml.conversion import heads_of
 from qphead.backends.qml.module import ConnectorModule
 from qphead.backends.qml.network import network_of
 from qphead.circuits import AnsatzLike, EncodingLike, HeadCircuit, ObservablesLike, ParametersLike
-
-M = TypeVar("M", bound=nn.Module)
+from qphead.module_copies import independent_copy, shallow_copy
 
 
 class _Frozen(threading.local):
@@ -277,6 +276,9 @@ class QuantumLayer(ConnectorModule):
         It equals Qiskit's ``Statevector``, global phase included: qubit 0 is the lowest bit.
         """
         self.definition.check_pure("states")
+        for hook in self._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod):  # It renews the weights only before a call.
+                hook(self, ())
         x, weight = self._arguments(input_data)
         dtype = torch.promote_types(
             x.dtype if x.is_floating_point() else weight.dtype, torch.float32
@@ -332,22 +334,6 @@ class QuantumLayer(ConnectorModule):
             f"in_features={self.in_features}, out_features={self.out_features}, "
             f"num_qubits={self.num_qubits}, num_heads={self.num_heads}, backend={self.backend}"
         )
-
-
-def shallow_copy(module: M) -> M:
-    """Return a module that shares these parameters, children and hooks, but can replace them."""
-    # copy.copy would share the dictionaries that hold them, and refuses a parametrised module.
-    copied = type(module).__new__(type(module))
-    for name, value in nn.Module.__getstate__(module).items():
-        vars(copied)[name] = value.copy() if isinstance(value, dict | set) else value
-    return copied
-
-
-def independent_copy(module: M) -> M:
-    """Return a module with weights of its own, which start as this one's."""
-    # A pruned layer holds its masked weights as a computed tensor, which deepcopy refuses.
-    held = (each for part in module.modules() for each in vars(part).values())
-    return deepcopy(module, {id(t): t.detach().clone() for t in held if isinstance(t, Tensor)})
 
 
 def _under_autocast(x: Tensor) -> bool:

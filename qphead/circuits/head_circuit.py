@@ -2,24 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias, cast
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
+from qiskit.circuit import Parameter, ParameterVector
 from torch import Tensor
 
 from qphead.arguments import whole_number
 from qphead.circuits.ansatze import MAX_QUBITS, AnsatzLike, build_ansatz, split_layers
 from qphead.circuits.encodings import AmplitudeEncoding, Encoding, EncodingLike, build_encoding
 from qphead.circuits.observables import Observables, ObservablesLike
-from qphead.circuits.probabilities import Probabilities
 from qphead.circuits.rewrite.definitions import instructions
-from qphead.circuits.rewrite.entanglers import without_entanglers
 from qphead.circuits.rewrite.feature_vector import leading_feature_vector
 from qphead.circuits.rewrite.noise import MAX_DENSITY_QUBITS
-from qphead.circuits.rewrite.qubits import operator_on
 from qphead.circuits.rewrite.trainable_part import trainable_part
 from qphead.circuits.rewrite.unitary import unitary_part
 from qphead.circuits.source import Source, read_source
@@ -147,45 +144,6 @@ class HeadCircuit:
                 weights = tuple(renamed.values()) or weights
             return cls(body, (), weights, measured, encoding, given=source)
         return cls(body, inputs, weights, measured, given=source)
-
-    @property
-    def has_entanglers(self) -> bool:
-        """Whether `unentangled` takes any gate out."""
-        whole, bare = (
-            sum(
-                len(qubits) > 1
-                for _, qubits in instructions(c, CircuitInstruction.is_standard_gate)
-            )
-            for c in (self.body, self.unentangled().body)
-        )
-        return bare < whole
-
-    def unentangled(self) -> "HeadCircuit":
-        """Return the head without its ansatz's multi-qubit gates, or the weights of only those.
-
-        In a circuit that was given whole, the ansatz starts at each qubit's first trainable gate.
-        """
-        weights, (circuit, qubits, *_) = set(self.weight_params), self.source
-        if self.encoding is not None and self.layers:
-            layers = [without_entanglers(each, weights, qubits) for each in self.layers]
-            return self.from_layers(self.encoding, layers, self.observables)
-        bare = without_entanglers(circuit, weights)
-        present = set(bare.parameters)
-        for each in set(self.body_inputs) - present:
-            # An input must stay a parameter of the circuit. On |0⟩, RZ is only a global phase.
-            idle = QuantumCircuit(1)
-            idle.rz(each, 0)
-            bare.compose(idle, [qubits[0]], front=True, inplace=True)
-        observables: ObservablesLike
-        if found := self.observables.probabilities:
-            observables = Probabilities(found.qubits, found.outputs.item, found.size)
-        else:
-            own = (operator_on(o, list(range(len(qubits)))) for o in self.observables.operators)
-            observables = [each.apply_layout(list(qubits), bare.num_qubits) for each in own]
-        prepared = self.preparation.qubits if self.preparation else ()
-        source, body, measured = read_source(bare, observables, prepared)
-        kept = tuple(each for each in self.weight_params if each in present)
-        return replace(self, body=body, weight_params=kept, observables=measured, given=source)
 
     @property
     def source(self) -> Source:

@@ -24,7 +24,8 @@ from qphead.circuits import AnsatzLike, EncodingLike, ObservablesLike
 from qphead.estimators.heads import HEADS, PLAIN_HEADS, HeadMaker
 from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import QPHead, layer_of
-from qphead.layer import QuantumLayer, independent_copy
+from qphead.layer import QuantumLayer
+from qphead.module_copies import independent_copy
 
 _LAYER_OPTIONS = (
     *("num_qubits", "num_layers", "num_heads"),

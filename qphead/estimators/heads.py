@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from qphead.controls import CONTROLS
 from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import MLPHead, ProjectedHead, QPHead, seeded
-from qphead.layer import QuantumLayer, independent_copy
+from qphead.layer import QuantumLayer
+from qphead.module_copies import independent_copy
 
 PLAIN_HEADS = ("linear", "mlp")
 HEADS = ("quantum", *CONTROLS, *PLAIN_HEADS)

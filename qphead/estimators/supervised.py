@@ -1,6 +1,6 @@
 """``QPClassifier`` and ``QPRegressor``: scikit-learn estimators over a `QPHead`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -90,12 +90,16 @@ class QPClassifier(ClassifierMixin, HeadEstimator):
         return self.classes_[best]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class QPRegressor(RegressorMixin, HeadEstimator):
     """A `QPHead` as a scikit-learn regressor, for features and targets of any scale.
 
     It has the arguments and attributes of `QPClassifier`, but for ``class_weight``. The outputs of
     ``head_`` are standardised targets, which ``target_scaler_`` turns back.
     """
+
+    # How far to trust the targets depends on their noise, which may be all of them or none.
+    alpha: float | Sequence[float] = (3.0, 0.03)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on ``(rows, features)`` and one or more targets a row, by the squared error."""

@@ -110,3 +110,11 @@ def test_a_pruned_kernel_and_its_metric_follow_the_optimiser():
     plain.load_state_dict({"weight": layer.weight_orig * layer.weight_mask})
     assert_close(kernel(X), FidelityKernel(plain)(X))
     assert_close(metric_tensor(layer, X), metric_tensor(plain, X))
+
+
+def test_the_states_of_a_pruned_layer_follow_its_training():
+    layer = prune.l1_unstructured(QuantumLayer(2, num_heads=1, seed=0), "weight", 3)
+    plain, x = QuantumLayer(2, num_heads=1), torch.arange(4.0)
+    layer.weight_orig.data += 1
+    plain.load_state_dict({"weight": layer.weight_orig * layer.weight_mask})
+    torch.testing.assert_close(layer.states(x), plain.states(x))

@@ -16,7 +16,7 @@ _METHOD = (
     "The intervals are Nadeau and Bengio's corrected resampled t intervals, which allow for the "
     "training rows that folds share. Bonferroni's correction widens them, so that they hold for "
     "all controls together. They do not allow for other circuits that were tried on this data.",
-    "The circuit and its controls had the same training, and as many settings to choose from on "
+    "The circuit and its controls had the same training, and the same settings to choose from on "
     "rows held out of each training fold. A projection is a trained classical layer in front of "
     "the circuit; it can make up for almost any circuit. Baselines were fitted as they were given.",
     "The diagnostics below are those of the circuit that the first fold trained.",

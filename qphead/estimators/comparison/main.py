@@ -18,6 +18,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from torch import nn
 
 from qphead.arguments import choice
+from qphead.circuits.unentangled import has_entanglers
 from qphead.controls import twin_qubits
 from qphead.diagnostics import Report, diagnose
 from qphead.diagnostics.statistics import PairedDifference
@@ -30,14 +31,9 @@ from qphead.estimators.heads import redrawn
 from qphead.estimators.supervised import QPClassifier, QPRegressor, unboxed
 from qphead.layer import QuantumLayer
 
-LEARNING_RATES = (0.01, 0.03, 0.003)
-# The plain heads have no gain, so the usual penalty binds them far more than the others, and on
-# correlated features a circuit would beat a linear model at a linear target. They train at any of
-# those rates, so their three candidates differ in the penalty.
-_PLAIN_CANDIDATES = {
-    "linear": {"learning_rate": 0.03, "alpha": (3.0, 0.3, 0.01)},
-    "mlp": {"learning_rate": 0.01, "alpha": (3.0, 0.3, 0.01)},
-}
+# Without the weak penalty, a circuit would beat the linear model at a linear target of correlated
+# features: a plain head has no gain, so the same penalty binds it more.
+CANDIDATES = {"learning_rate": (0.01, 0.03), "alpha": (3.0, 0.03)}
 # Each step of the twin solves for 2ᵐ unknowns, which soon costs far more than the circuit.
 _MAX_DEFAULT_TWIN_QUBITS = 8
 _DIAGNOSED_SAMPLES, _MAX_DIAGNOSED_QUBITS = 1_000, 12
@@ -70,7 +66,7 @@ def compare_controls(
 ) -> Comparison:
     """Return whether a trained circuit predicts ``y`` better than its controls do.
 
-    The circuit and each control get the same folds, the same training, and as many settings to
+    The circuit and each control get the same folds, the same training, and the same settings to
     choose from on rows held out of each training fold. The 95% intervals hold for all controls
     together, and allow for the folds' shared training rows.
 
@@ -117,9 +113,8 @@ def compare_controls(
     folds = folds_of(x, y, groups, cv, repeats, classifies, seeds)
 
     def models(seed: int) -> Iterator[tuple[str, BaseEstimator]]:
-        fresh = None if layer is None else redrawn(layer, seed)
+        fresh, own = None if layer is None else redrawn(layer, seed), CANDIDATES | options
         for name in (CIRCUIT, *names):
-            own = _candidates(name, options) | options
             model = guess if name == CONSTANT else kind(fresh, head=name, random_state=seed, **own)
             yield name, model
         yield from baselines.items()
@@ -149,13 +144,6 @@ def compare_controls(
     )
 
 
-def _candidates(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings that a head chooses from. A given rate or penalty holds for all."""
-    if name in _PLAIN_CANDIDATES and not {"learning_rate", "alpha"} & options.keys():
-        return {**_PLAIN_CANDIDATES[name]}
-    return {"learning_rate": LEARNING_RATES}
-
-
 def _controls(
     layer: QuantumLayer, wanted: Iterable[str] | None
 ) -> tuple[list[str], dict[str, str]]:
@@ -166,7 +154,7 @@ def _controls(
     circuit, reasons = layer.definition, {}
     if not any(each.numel() and each.requires_grad for each in layer.parameters()):
         reasons["frozen"] = "The circuit has no weights to train, so it is its own frozen control."
-    if "unentangled" in names and not circuit.has_entanglers:
+    if "unentangled" in names and not has_entanglers(circuit):
         reasons["unentangled"] = (
             "The circuit has no entangling gate after its first weights, so it is its own "
             "unentangled control."

@@ -17,7 +17,8 @@ from qphead.backends import Backend, BackendLike, ExactBackend, resolve_backend
 from qphead.circuits import ParametersLike
 from qphead.estimators.kernel.feature_map import as_layer
 from qphead.estimators.kernel.gram import StateGram
-from qphead.layer import QuantumLayer, shallow_copy
+from qphead.layer import QuantumLayer
+from qphead.module_copies import shallow_copy
 
 if TYPE_CHECKING:
     from qphead.estimators.kernel.overlaps import OverlapGram

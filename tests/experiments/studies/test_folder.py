@@ -14,7 +14,7 @@ from sgg_backbone import DataError
 STORED = Path(__file__).parents[1] / "format_1" / "study"
 # Settings that some run of format 1 lacks, with the value that means what such a run did. If the
 # default is another, `RunFolder.config` must fill this one in, and the stored study.toml give it.
-ADDED_SINCE = {}
+ADDED_SINCE = {"false_positives": 0, "label_context": 0.0, "model.label_embeddings": True}
 
 
 @pytest.fixture

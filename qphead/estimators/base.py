@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from qphead.arguments import choice, whole_number
 from qphead.backends import BackendLike, DeviceBackend, ExactBackend
 from qphead.circuits import AnsatzLike, EncodingLike, ObservablesLike
-from qphead.estimators.heads import HEADS, PLAIN_HEADS, HeadMaker
+from qphead.estimators.heads import HEADS, PLAIN_HEADS, HeadMaker, steepness
 from qphead.estimators.trainer import Rows, Trainer
 from qphead.head import QPHead, layer_of
 from qphead.layer import QuantumLayer
@@ -99,8 +99,12 @@ class HeadEstimator(BaseEstimator):
         def candidates(projects: bool) -> Iterator[_Candidate]:
             scaler = StandardScaler(with_mean=projects, with_std=projects).fit(x)
             rows = Rows(_float32(scaler.transform(x)), y.clone(), _float32(weight))
-            train, held_out = map(rows.take, split) if split else (rows, None)
-            start = maker.best_start(train, projects, starts, trainers[0])
+            kept = split[0] if split else torch.arange(len(x))
+            start = maker.best_start(rows.take(kept), projects, starts, trainers[0])
+            if (factor := steepness(start, rows, seed)) > 1:
+                scaler.scale_ *= factor
+                rows.x.div_(factor)
+            train, held_out = rows.take(kept), rows.take(split[1]) if split else None
             for trainer in trainers:
                 head = independent_copy(start)
                 error, reached = trainer.run(head, train, steps, held_out)

@@ -40,7 +40,7 @@ class HeadMaker:
         one within a few dozen steps. So several starts are trained that long, and the best is
         kept. The first is the layer's own weights. Behind a projection, one start is enough.
         """
-        judged = rows.take(torch.arange(0, len(rows.x), len(rows.x) // _JUDGED_ROWS + 1))
+        judged = _judged(rows)
         first = self._untrained(judged.x, projection, 0)
         if projection or starts == 1 or self.name in ("frozen", *PLAIN_HEADS):
             return first
@@ -90,12 +90,35 @@ def redrawn(layer: QuantumLayer, seed: int) -> QuantumLayer:
     return fresh
 
 
-def _calibrate_gain(head: ProjectedHead, x: Tensor) -> None:
-    norms = []
-    with head.readout.register_forward_pre_hook(
-        lambda _, given: norms.append(given[0].double().square().sum(1).mean().sqrt().item())
-    ):
+def _judged(rows: Rows) -> Rows:
+    return rows.take(torch.arange(0, len(rows.x), len(rows.x) // _JUDGED_ROWS + 1))
+
+
+def _readout_input(head: ProjectedHead, x: Tensor) -> Tensor:
+    seen: list[Tensor] = []
+    with head.readout.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
         head(x)
-    # Outputs that are 0 but for rounding stay so.
-    if norms[0] > 1e-5 * head.gain:
-        head.gain *= _READOUT_NORM / norms[0]
+    return seen[0]
+
+
+def _calibrate_gain(head: ProjectedHead, x: Tensor) -> None:
+    norm = _readout_input(head, x).double().square().sum(1).mean().sqrt().item()
+    if norm > 1e-5 * head.gain:  # Outputs that are 0 but for rounding stay so.
+        head.gain *= _READOUT_NORM / norm
+
+
+@torch.enable_grad()
+def steepness(head: nn.Module, rows: Rows, seed: int) -> float:
+    """Return the factor, at least 1, by which to shrink the features so that ``head`` is smooth.
+
+    A feature map such as ZZ turns over many times within the range of a tanh, and training from
+    there sticks. The factor is how far the outputs would move, relative to their size, if they
+    went on linearly from the mean of the features to a row.
+    """
+    if not isinstance(head, ProjectedHead) or head.projection is None:
+        return 1.0
+    x = _judged(rows).x.requires_grad_()
+    outputs = _readout_input(head, x)
+    probe = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(seed))
+    (slopes,) = torch.autograd.grad(outputs, x, probe.to(outputs))
+    return max(1.0, (slopes * x).sum(1).square().mean().sqrt().item() / _READOUT_NORM)

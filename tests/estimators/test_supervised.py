@@ -99,6 +99,13 @@ def test_a_users_circuit_takes_angles_as_they_are_and_other_features_through_a_p
     assert model.score(100 * IRIS[0][:, 1:], IRIS[1]) > 0.9
 
 
+def test_a_steep_feature_map_learns_a_plain_boundary():
+    x = np.random.default_rng(1).normal(size=(400, 5))
+    y = x @ [1, -2, 0.5, 1, 1] > 0
+    model = QPClassifier(parity_layer(6, 0), max_steps=150, random_state=0).fit(x[:150], y[:150])
+    assert model.score(x[150:], y[150:]) > 0.93
+
+
 def test_a_frozen_layer_keeps_its_weights_and_a_pruned_one_its_zeros():
     x, y, options = IRIS[0][:, :3], IRIS[1], {"projection": False, "max_steps": 10, "n_init": 2}
     layer = parity_layer(3, 1).requires_grad_(False)

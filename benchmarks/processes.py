@@ -10,8 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from qphead.arguments import choice
-
 
 def in_fresh_process(job: Callable[..., Any], *arguments: Any, folder: Path = Path()) -> Any:
     """Return ``job(*arguments)``, run in ``folder``."""
@@ -31,5 +29,8 @@ def run_parts(description: str | None, *parts: Callable[[], None]) -> None:
     named = {each.__name__: each for each in parts}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", default=list(named))
-    for part in [choice("part", name, named) for name in parser.parse_args().parts]:
-        part()
+    chosen = parser.parse_args().parts
+    if unknown := set(chosen) - set(named):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(named)}")
+    for name in chosen:
+        named[name]()

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,8 +54,8 @@ class CircuitHeadConfig(ReadoutConfig):
         input_parameters(self.circuit.circuit, self.inputs)
         return self
 
-    def build(self, in_features: int, num_classes: int) -> nn.Module:
-        return CONTROLS.get(self.control, QPHead)(in_features, num_classes, **self.arguments())
+    def builder(self) -> Callable[..., nn.Module]:
+        return CONTROLS.get(self.control, QPHead)
 
     def arguments(self) -> Settings:
         circuit = self.circuit.circuit

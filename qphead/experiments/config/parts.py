@@ -22,6 +22,10 @@ class HeadConfig(Section):
 
     name: str
 
+    def builder(self) -> Callable[..., nn.Module]:
+        """Return the head's class."""
+        return type(self).module
+
     def arguments(self) -> Settings:
         """Return the keyword arguments of ``module``."""
         given = self.model_dump(exclude={"name"})
@@ -29,7 +33,7 @@ class HeadConfig(Section):
 
     def build(self, in_features: int, num_classes: int) -> nn.Module:
         """Return a head with ``num_classes`` logits."""
-        return type(self).module(in_features, num_classes, **self.arguments())
+        return self.builder()(in_features, num_classes, **self.arguments())
 
 
 class ReadoutConfig(HeadConfig):

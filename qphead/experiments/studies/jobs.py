@@ -116,7 +116,7 @@ def circuit_of(config: Config) -> dict[str, Any] | None:
     head = config.head.model_dump(mode="json")
     if config.head.name == "custom":  # Its circuit may depend on the width of the model.
         return head | {"model": config.model.model_dump(mode="json")}
-    module = config.head.module
+    module = config.head.builder()
     quantum = config.model.has_head and isinstance(module, type) and issubclass(module, QPHead)
     return head if quantum else None
 

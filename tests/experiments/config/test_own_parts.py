@@ -22,6 +22,7 @@ from qphead.experiments import Config, RunFolder, configure, evaluate, load, stu
 from qphead.experiments.diagnosis import diagnose
 from qphead.experiments.hardware import Trial
 from qphead.experiments.studies.design import Design
+from qphead.experiments.studies.jobs import circuit_of
 from qphead.experiments.studies.spec import read_study
 from sgg_backbone import Backbone, DataError
 from sgg_backbone.data import write_coco
@@ -78,7 +79,9 @@ def test_an_outside_model_and_circuit_are_trained_loaded_studied_and_run_on_a_de
     Path("run").rename("moved")
     assert load("moved", model="mine.py:Pairs").head.in_features == 2 * 5
     Path("scene.json").write_text('{"boxes": [[0, 0, 5, 5], [2, 2, 9, 9]], "labels": [1, 2]}')
-    assert len(qphead("predict", "moved", "scene.json", *model)["graphs"][0]["relations"]) == 2
+    uncut = ["--both-directions", "--min-relation-score", 0]
+    (graph,) = qphead("predict", "moved", "scene.json", *model, *uncut)["graphs"]
+    assert len(graph["relations"]) == 2
     (found,) = qphead("diagnose", "moved", "--data", "data", "--samples", 20, *model)["circuits"]
     assert (found["ansatz"]["num_parameters"], found["trained"]["step"]) == (4, trained["step"])
     device = ["--backend", "fake_manila", "--pairs", 4, "--shots", 20_000, "--out", "job"]
@@ -386,3 +389,9 @@ def test_a_control_of_an_own_circuit_is_trained_and_loaded(control, dataset, tmp
     x = torch.rand(3, first.in_features)
     assert type(first) is CONTROLS[control]
     assert torch.equal(first(x), second(x))
+
+
+def test_a_study_diagnoses_each_control_that_has_circuits_apart():
+    circuits = {c: circuit_of(configure(OWN | {"head.control": c})) for c in ("none", *CONTROLS)}
+    diagnosed = {control: found["control"] for control, found in circuits.items() if found}
+    assert diagnosed == {each: each for each in ("none", "frozen", "unentangled")}

@@ -38,6 +38,7 @@ PARTS = {
     "encoding": "head.encoding",
     "ansatz": "head.ansatz",
 }
+_BY_TASK = ("false_positives", "label_context")
 
 if TYPE_CHECKING:
     _AnyModel = ModelConfig
@@ -122,6 +123,17 @@ class Config(Section):
             raise ValueError(f"is for --task {' or '.join(tasks)}. Add that, or leave it out.")
         return value
 
+    def implied_settings(self) -> Settings:
+        """Return the settings that a stored run predates, with the values that it ran with."""
+        keys = () if self.task == "predcls" else _BY_TASK
+        return {key: getattr(self, key) for key in keys if key not in self.model_fields_set}
+
+    def resuming(self, stored: "Config") -> "Config":
+        """Return these settings, less the defaults that were added after ``stored`` was begun."""
+        defaults, implied = _task_defaults(self), stored.implied_settings()
+        kept = {key: value for key, value in implied.items() if getattr(self, key) == defaults[key]}
+        return self.model_copy(update=kept)
+
     def own_code(self) -> dict[str, Any]:
         """Return the user's classes and functions in the settings, under their `PARTS` keywords."""
         return {
@@ -205,7 +217,7 @@ def configure(
     try:
         # Merged first, so that a file's [head] section applies to the head that an option names.
         own = SCHEMA.combine(written, overrides or {})
-        unset = {"false_positives": 0, "label_context": 0}
+        unset = dict.fromkeys(_BY_TASK, 0)
         draft = SCHEMA.validate(SCHEMA.combine(*below, own, unset, base=start))
         model = draft.model
         if paper and not model.paper:

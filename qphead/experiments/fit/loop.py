@@ -88,7 +88,7 @@ def train(
 
     # Every check of the input comes before the folder is made.
     dataset = training_dataset(data)
-    config = on_first(lambda: config or (folder.config() if folder.started else Config()))
+    config = on_first(partial(_settings, folder, config, notify))
     config = with_data_defaults(config, dataset)
     config.require_code("This run")
     hashes = fingerprint(dataset), input_fingerprints(dataset, config)
@@ -125,6 +125,18 @@ def train(
     with ExitStack() as lock:
         progress = on_first(partial(open_folder, lock))
         return _fit(model, trainer, prepared, config, folder, *progress, began, observer)
+
+
+def _settings(folder: RunFolder, given: Config | None, notify: Notify) -> Config:
+    """Return the settings to train with. A run that is resumed takes on no newer default."""
+    if not folder.started:
+        return given or Config()
+    if given is None:
+        return folder.config()
+    config = given.resuming(folder.config())
+    for key, (kept, _) in config.differences(given).items():
+        notify(f"{folder.path} was begun before {key} existed, so that stays {kept:g}.")
+    return config
 
 
 def _fit(

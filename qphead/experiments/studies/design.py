@@ -76,7 +76,10 @@ class Design:
         variants = study.variant_settings.items()
         heads = {name: (own | self._overrides).get("head.name") for name, own in variants}
         self._lacking = {k: SCHEMA.lacked_by(v) if v else set() for k, v in heads.items()}
-        self._shared = SCHEMA.combine(study.settings, {} if paper else study.schedule)
+        # A default that is newer than the folder's runs must not replace them, nor set a further
+        # seed or variant apart from them.
+        implied = [config.implied_settings() for config in existing.values()]
+        self._shared = SCHEMA.combine(*implied, study.settings, {} if paper else study.schedule)
         self._names = {config.model_dump_json(): name for name, config in existing.items()}
         # A head's run refers to its backbone by name, so a deleted backbone's name is not reused.
         self._taken = {*existing, *taken, *(each.frozen_backbone for each in existing.values())}

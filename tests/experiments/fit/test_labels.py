@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from qphead.experiments import RunFolder, configure, evaluate, load, train
+from qphead.experiments import RunFolder, configure, evaluate, load, study, train
 from sgg_backbone import SceneGraph, Scenes, Vocabulary
 from sgg_backbone.data.batches import Batcher
 from sgg_backbone.features.labeller import Labeller
@@ -54,11 +54,43 @@ def test_validation_evaluation_and_predict_all_mix_in_the_decoded_labels(blurred
     assert not np.allclose(guess.label_scores, alone.label_given(scene).label_scores, atol=0.01)
 
 
-def test_a_stored_run_without_the_settings_keeps_its_labeller_alone(blurred, decoding, tmp_path):
-    folder = RunFolder(shutil.copytree(decoding, tmp_path / "run"))
+def drop_settings(folder):
+    """Make a run look as if it was stored before the two settings existed."""
     content = json.loads(folder.run_file.read_text())
     del content["config"]["label_context"], content["config"]["false_positives"]
     folder.run_file.write_text(json.dumps(content))
+
+
+def test_a_stored_run_resumes_without_the_newer_defaults(blurred, decoding, tmp_path):
+    folder, notes = RunFolder(shutil.copytree(decoding, tmp_path / "run")), []
+    drop_settings(folder)
+    settings = QUICK | {"model": "motifs"}
+    history = train(blurred, folder.path, configure(settings), resume=True, notify=notes.append)
+    assert history == RunFolder(decoding).history()
+    assert "label_context existed, so that stays 0" in notes[0]
+    with pytest.raises(ValueError, match=r"label_context is 0\.0, not 1\.0"):
+        train(blurred, folder.path, configure(settings | {"label_context": 1}), resume=True)
+
+
+def test_a_stored_study_keeps_its_runs_and_adds_seeds_like_them(blurred, tmp_path, monkeypatch):
+    monkeypatch.setattr("qphead.experiments.studies.reports.exports.write_page", lambda *_: None)
+
+    def go_on(seeds, **overrides):
+        lines, spec = [], {"settings": QUICK | {"model": "motifs"}, "seeds": seeds}
+        options = {"overrides": overrides, "workers": 0, "progress": lines.append}
+        (row,) = study(spec, blurred, tmp_path, **options).rows
+        return [each.config.label_context for each in row.outcomes.values()], lines
+
+    go_on([0], label_context=0)
+    drop_settings(RunFolder(tmp_path / "runs" / "run-seed0"))
+    assert go_on([0]) == ([0], [])
+    assert go_on([0, 1])[0] == [0, 0]
+    assert go_on([0], label_context=0.5)[0] == [0.5]
+
+
+def test_a_stored_run_without_the_settings_keeps_its_labeller_alone(blurred, decoding, tmp_path):
+    folder = RunFolder(shutil.copytree(decoding, tmp_path / "run"))
+    drop_settings(folder)
     scenes = blurred.split("test")
     found, expected = (
         each.label_given(scenes) for each in (load(folder.path).labeller, folder.labeller())

@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 import shutil
 
@@ -129,6 +130,11 @@ def test_an_agreement_chooses_the_shots_once(run, tmp_path, monkeypatch):
     assert "forecast agreement" in qphead("hardware", "run", *options, "--out", tmp_path).stdout
     with pytest.raises(ValueError, match="either shots or agreement"):
         qphead("hardware", "plan", *options, "--shots", 10)
+
+
+def test_a_trials_plan_can_be_pickled(run):
+    planned = Trial(run, DATASET, "fake_manila", pairs=2).plan()
+    assert pickle.loads(pickle.dumps(planned)).forecast == planned.forecast
 
 
 def test_a_finished_folder_is_only_read(run, tmp_path, monkeypatch):

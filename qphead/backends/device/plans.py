@@ -2,11 +2,12 @@
 
 import io
 from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
 import networkx as nx
+import torch
 from torch import Tensor
 
 from qphead.arguments import picture_file
@@ -174,7 +175,11 @@ def plan(
 
 def _of_head(head: HeadLike, predict: Predict | None) -> Predict | None:
     """Return the map from the outputs of a head's layer to labels, if its logits give any."""
-    if predict is not None:
-        return lambda outputs: predict(head.decode(outputs))
     # One logit may be a regression as well as a yes or no.
-    return (lambda outputs: head.decode(outputs).argmax(-1)) if head.num_classes > 1 else None
+    if predict is None and head.num_classes == 1:
+        return None
+    return partial(_labels, head, predict or partial(torch.argmax, dim=-1))
+
+
+def _labels(head: HeadLike, predict: Predict, outputs: Tensor) -> Any:
+    return predict(head.decode(outputs))

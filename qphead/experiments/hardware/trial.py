@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +117,7 @@ class Trial:
             self.layer,
             self.features[self._branches],
             agreement=self._agreement,
-            predict=lambda outputs: self._repeated_key.guesses(outputs.numpy(force=True)),
+            predict=partial(_guesses, self._repeated_key),
         )
 
     @cached_property
@@ -153,3 +153,7 @@ class Trial:
             logits=logits.numpy(force=True),
             slopes=slopes.numpy(force=True),
         )
+
+
+def _guesses(key: AnswerKey, outputs: Tensor) -> np.ndarray:
+    return key.guesses(outputs.numpy(force=True))

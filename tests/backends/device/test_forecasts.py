@@ -1,6 +1,7 @@
 """Forecasts against what a simulated device then gives, and against closed forms."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from scipy.stats import norm
 from qphead import QPHead, QuantumLayer
 from qphead.backends import BudgetError, plan
 from qphead.backends.gate_level import GateLevelHead
-from tests.backends.device.stand_in import NAME
+from tests.backends.device.stand_in import NAME, TOKEN
 
 QUIET = GenericBackendV2(3, ["rz", "sx", "x", "cz"], noise_info=False, seed=0)
 UNMITIGATED = {"readout_correction": False, "rescaling": False}
@@ -94,6 +95,13 @@ def test_the_misfit_of_ladders_for_basis_states_is_forecast():
     layer = exact.with_backend("fake_manila", shots=10**5, seed=0)
     error = (layer(x) - exact(x)).square().mean().sqrt().item()
     assert plan(layer, x).forecast.error == pytest.approx(error, rel=0.25)
+
+
+def test_a_plan_can_be_pickled_and_holds_no_token(service):
+    found = plan(HEAD.with_backend(NAME), features(5, 6))
+    stored = pickle.dumps(found)
+    assert TOKEN.encode() not in stored
+    assert pickle.loads(stored).forecast == found.forecast
 
 
 def test_a_real_device_is_forecast_without_a_job_and_within_its_budget(service):

@@ -61,9 +61,10 @@ def test_abstract_gates_do_not_change_what_identifies_a_job(monkeypatch):
     for qubit in (3, 1, 0, 2):
         circuit.ry(x[qubit], qubit)
     circuit.append(QFTGate(3), [2, 0, 1])
-    circuit.rx(x[0] * x[3], 3)
     circuit.mcx([0, 1, 2], 3)
-    circuit.ry(2 * x[1], 1)
+    circuit.swap(0, 2)
+    for qubit in range(4):
+        circuit.ry(11 * x[qubit], qubit)
     definition = QuantumLayer.from_circuit(circuit, x).definition
     found = GateLevelHead(definition)
     monkeypatch.setattr(head, "around_abstract_gates", in_basis)

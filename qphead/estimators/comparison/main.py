@@ -33,7 +33,7 @@ from qphead.layer import QuantumLayer
 
 # Without the weak penalty, a circuit would beat the linear model at a linear target of correlated
 # features: a plain head has no gain, so the same penalty binds it more.
-CANDIDATES = {"learning_rate": (0.01, 0.03), "alpha": (3.0, 0.03)}
+CANDIDATES: dict[str, Any] = {"learning_rate": (0.01, 0.03), "alpha": (3.0, 0.03)}
 # Each step of the twin solves for 2ᵐ unknowns, which soon costs far more than the circuit.
 _MAX_DEFAULT_TWIN_QUBITS = 8
 _DIAGNOSED_SAMPLES, _MAX_DIAGNOSED_QUBITS = 1_000, 12

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from qphead.diagnostics.report.page import Chapter, Picture
 from qphead.diagnostics.results import Table, printable
 from qphead.estimators.comparison.models import CIRCUIT, CONSTANT, DESCRIPTIONS, ModelScores
+from qphead.estimators.heads import PLAIN_HEADS
 
 _METHOD = (
     "Every model was trained and scored on the same folds. A score is the mean over their test "
@@ -57,7 +58,7 @@ def _details(model: ModelScores) -> dict[str, str]:
     if all(model.settings):
         rate = Counter(each["learning_rate"] for each in model.settings).most_common(1)[0][0]
         cells["Learning rate"] = f"{rate:g}"
-        if model.name not in ("linear", "mlp"):
+        if model.name not in PLAIN_HEADS:
             count = sum(each["projection"] for each in model.settings)
             cells["Projected folds"] = f"{count} of {len(model.settings)}"
     return cells

@@ -1,19 +1,16 @@
 """GQA's scene graphs (Hudson and Manning, CVPR 2019), in which an object lists its relations."""
 
-from pathlib import Path
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 from typing_extensions import TypedDict
 
-from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.readers.folders import files_by_split
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.free_text import Collector, Rectangle, corners
+from sgg_backbone.data.readers.image_lists import read_image_lists
 from sgg_backbone.data.readers.records import Id, ImageRecord, has_record, validated
-from sgg_backbone.data.readers.source import Source
 from sgg_backbone.io.errors import located
-from sgg_backbone.io.json_members import json_members
 
 
 def _values(relations: Any) -> Any:
@@ -41,7 +38,8 @@ def _is_gqa(content: Any) -> bool:
     return isinstance(content, dict) and has_record(list(content.values()), "objects", "width")
 
 
-def _image(id_: str, content: Any, found: Collector) -> ImageRecord:
+def _image(key: int | str, content: Any, found: Collector) -> ImageRecord:
+    id_ = str(key)
     with located(f"image {id_!r}"):
         record = validated(content, _Image)
     image = ImageRecord(f"{id_.strip()}.jpg", (record["width"], record["height"]))
@@ -53,16 +51,9 @@ def _image(id_: str, content: Any, found: Collector) -> ImageRecord:
     return image
 
 
-def _read(files: list[Path], source: Source) -> Dataset:
-    found = Collector(source.path)
-    for split, file in files_by_split(files).items():
-        found.split = split
-        with located(file):
-            images = [_image(str(id_), each, found) for id_, each in json_members(file)]
-            found.add_split(images, [file.parent / "images"])
-    return found.dataset()
-
-
 FORMAT = Format(
-    "GQA's SPLIT_sceneGraphs.json", lambda source: source.json_files(_is_gqa), _read, priority=-3
+    "GQA's SPLIT_sceneGraphs.json",
+    lambda source: source.json_files(_is_gqa),
+    partial(read_image_lists, _image, ["images"]),
+    priority=-3,
 )

@@ -1,19 +1,16 @@
 """The real-world scene graphs of Johnson et al. (CVPR 2015), whose photos VRD also uses."""
 
 import re
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from sgg_backbone.data.dataset import Dataset
-from sgg_backbone.data.readers.folders import files_by_split
 from sgg_backbone.data.readers.format import Format
 from sgg_backbone.data.readers.free_text import Collector, Named, Rectangle, corners, first_name
+from sgg_backbone.data.readers.image_lists import read_image_lists
 from sgg_backbone.data.readers.records import ImageRecord, Name, check_ends, has_record, validated
-from sgg_backbone.data.readers.source import Source
 from sgg_backbone.io.errors import located
-from sgg_backbone.io.json_members import json_members
 
 # A number after a name tells an image's objects apart: "truck 2" is a truck.
 _INSTANCE = re.compile(r"(?<=\S)\s+\d+\s*$")
@@ -49,20 +46,9 @@ def _image(row: int | str, content: Any, found: Collector) -> ImageRecord:
     return image
 
 
-def _read(files: list[Path], source: Source) -> Dataset:
-    found = Collector(source.path)
-    for split, file in files_by_split(files).items():
-        found.split = split
-        with located(file):
-            images = [_image(*each, found) for each in json_members(file)]
-            places = [file.parent / name for name in (f"sg_{found.split}_images", "images")]
-            found.add_split(images, places)
-    return found.dataset()
-
-
 FORMAT = Format(
     "Johnson et al.'s sg_SPLIT_annotations.json",
     lambda source: source.json_files(lambda each: has_record(each, "filename", "relationships")),
-    _read,
+    partial(read_image_lists, _image, ["sg_{split}_images", "images"]),
     priority=-3,
 )
